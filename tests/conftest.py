@@ -2,8 +2,10 @@ import os
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pytest
 from hypothesis import settings
+from sklearn.base import BaseEstimator, clone
 from threadpoolctl import threadpool_limits
 
 import skhyper as sh
@@ -34,3 +36,25 @@ def one_thread():
     """For tests that compare peaks of memory, which with more threads depend on their timing."""
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture(scope="session")
+def rebuilt():
+    """Copy a fitted estimator through its public attributes, which must hold plain data."""
+
+    def check(value):
+        if type(value) in (dict, list, tuple):
+            for part in value.items() if type(value) is dict else value:
+                check(part)
+        else:
+            plain = (np.ndarray, np.generic, int, float, str, type(None), BaseEstimator)
+            assert isinstance(value, plain), type(value)
+
+    def rebuild(fitted):
+        state = {name: value for name, value in vars(fitted).items() if not name.startswith("_")}
+        check(state)
+        twin = clone(fitted)
+        vars(twin).update(state, _bands_in_=fitted._bands_in_)
+        return twin
+
+    return rebuild

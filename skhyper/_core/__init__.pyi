@@ -1,3 +1,4 @@
+from . import imaging as imaging
 from ._affine import Affine as Affine
 from ._affine import dot_four as dot_four
 from ._as_spectra import as_spectra as as_spectra

@@ -1,5 +1,6 @@
 """Join the cubes of two cameras into one with a longer spectrum."""
 
+import warnings
 from typing import Literal, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from skhyper._core import (
     Array,
     Bands,
     Block,
+    Bools,
     Cube,
     Floats,
     Ints,
@@ -15,21 +17,22 @@ from skhyper._core import (
     Stage,
     check_number,
     fitting,
+    imaging,
     run_stage,
 )
 from skhyper.preprocessing._splice import Runs, join_runs, level_weights, meeting_point
 
-from ._matching import thumbnail
+from ._grids import thumbnail
 from ._registration import Pair, PairTransformer, Points, Resample
 
-MAX_LEVEL_RATIO = 5.0  # between the cubes at the splice; more is a change of units
+MAX_LEVEL_RATIO = 5.0  # between the cubes at the splice; more suggests other units
 MAX_REFLECTANCE = 2.0  # below it, a dark part and an offset explain any ratio
 
 
-def distinct_bands(axis: Floats, keep: Array) -> Ints:
-    """Return the bands to keep, by rising wavelength and each wavelength once."""
-    index = np.flatnonzero(keep)
-    return index[np.unique(axis[index], return_index=True)[1]]
+def distinct_bands(axis: Floats, keep: Bools, good: Bools) -> Ints:
+    """Return the bands to keep, by rising wavelength and each wavelength once, good if it can."""
+    index = np.r_[np.flatnonzero(keep & good), np.flatnonzero(keep & ~good)]
+    return np.asarray(index[np.unique(axis[index], return_index=True)[1]])
 
 
 def spans_of(sources: Ints, split: int) -> Ints:
@@ -56,7 +59,25 @@ def joined_bands(fixed: Bands, moving: Bands, sources: Ints) -> Bands:
     return Bands(len(sources), coords)
 
 
-def check_same_units(fixed: Spectra, moving: Spectra, weights: list[Floats]) -> None:
+def expected_bands(role: str, bands: Bands, fitted: Bands, weights: Floats) -> Bands:
+    """Return the fitted bands with the flags of a later cube, unless that does not suit them."""
+    counts = f"{bands.n} bands against {fitted.n}" if bands.n != fitted.n else None
+    if mismatch := counts or bands.mismatch(fitted):
+        raise ValueError(
+            f"The wavelengths of the {role} cube differ from those at fit ({mismatch}); fit "
+            "again, or convert it with BandResampler."
+        )
+    if bands.good.all():
+        return fitted
+    if len(flagged := np.flatnonzero(weights * ~bands.good)):
+        raise ValueError(
+            f"The {role} cube flags {fitted.describe(flagged)} as bad, and the level at the splice "
+            "is read there; fit again."
+        )
+    return Bands(fitted.n, fitted.coords | {"good_band": (fitted.good & bands.good, {})})
+
+
+def warn_of_units(fixed: Spectra, moving: Spectra, weights: list[Floats]) -> None:
     """Compare the cubes' levels at the splice, on pixels from all over them."""
     levels = []
     for cube, row in zip((fixed, moving), weights, strict=True):
@@ -64,25 +85,31 @@ def check_same_units(fixed: Spectra, moving: Spectra, weights: list[Floats]) -> 
         values = values[np.isfinite(values)]
         levels.append(float(np.quantile(values, 0.9)) if len(values) else 0.0)
     if 0 < MAX_LEVEL_RATIO * min(levels) < max(levels) and max(levels) > MAX_REFLECTANCE:
-        raise ValueError(
+        warnings.warn(
             f"At the splice the fixed cube reads about {levels[0]:.3g} and the moving one "
             f"{levels[1]:.3g}. A shift cannot join different units; calibrate both to reflectance, "
-            "or pass shift=False to join them as they are."
+            "or pass shift=False to join them as they are.",
+            stacklevel=2,
         )
 
 
 class Fuse(Stage):
     """Resample the moving cube for a block of the fixed one, and join their spectra."""
 
-    def __init__(self, resample: Resample, runs: Runs) -> None:
-        self.resample = resample
-        self.runs = runs
-        self.n_outputs = int(runs.spans[:, 2].sum())
+    def __init__(self, resample: Resample, sources: Ints, weights: Floats, good: Bools) -> None:
+        self.resample, self.sources, self.good = resample, sources, good
+        self.n_outputs = len(sources)
+        spans = spans_of(sources, len(good))
+        self.runs = Runs.of(spans, (spans[:, :1] >= len(good)) * weights)
+        self.bad = np.flatnonzero(~np.r_[good, resample.good][sources])
 
     def __call__(self, block: Block, out: Array) -> None:
         moving = np.empty((len(out), self.resample.n_outputs), self.resample.dtype)
         self.resample(block, moving)
-        join_runs(block.values, moving, *self.runs, out)
+        first = imaging.zero_bad_bands(block.values, self.good)
+        join_runs(first, imaging.zero_bad_bands(moving, self.resample.good), *self.runs, out)
+        if len(self.bad):  # they were joined as zeros
+            out[:, self.bad] += np.hstack([block.values, moving])[:, self.sources[self.bad]]
 
     def output_dtype(self, dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
         return np.result_type(dtype, self.resample.dtype)
@@ -120,11 +147,17 @@ class SensorFusion(PairTransformer):
         Whether the moving spectra are shifted.
     wavelengths_out_ : ndarray of shape (n_outputs,)
         The wavelengths of the output, strictly rising.
+    source_bands_, shift_weights_ : ndarray
+        With the bands of both cubes numbered in one series, the fixed ones first: the source of
+        each output band, and the weight of each band in the shift.
+    moving_coords_, n_cols_
+        The band coordinates of the moving cube, and the columns of both, which later pairs share.
 
     Notes
     -----
     The fixed cube keeps its grid and its values, and may hold either range; make it the sharper
-    one. The moving cube is held in memory and the fixed one is read block by block.
+    one. The moving cube is held in memory and the fixed one is read block by block, lazily if
+    it is backed by Dask.
 
     Examples
     --------
@@ -165,20 +198,7 @@ class SensorFusion(PairTransformer):
 
     @fitting
     def fit(self, X: Pair, y: object = None) -> Self:
-        """Find the map between the two cubes, and the splice between their ranges.
-
-        Parameters
-        ----------
-        X : pair of DataArray of shape (rows, cols, n_bands)
-            The fixed and the moving cube, with wavelengths and in the same units.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
+        """Find the map and the splice for the images X = (fixed, moving), with wavelengths."""
         check_number("width", self.width, 0)
         if not isinstance(self.shift, bool | np.bool_):
             raise ValueError(f"shift={self.shift!r} is invalid; choose True or False.")
@@ -187,54 +207,36 @@ class SensorFusion(PairTransformer):
             fixed.bands.nanometers("SensorFusion's fixed cube"),
             moving.bands.nanometers("SensorFusion's moving cube"),
         ]
-        usable = [np.flatnonzero(cube.bands.good) for cube in (fixed, moving)]
-        low, high = (0, 1) if axes[0].min() <= axes[1].min() else (1, 0)
-        ranges = axes[low][usable[low]], axes[high][usable[high]]
+        good = [fixed.bands.good, moving.bands.good]
+        low, high = (0, 1) if axes[0][good[0]].min() <= axes[1][good[1]].min() else (1, 0)
+        ranges = axes[low][good[low]], axes[high][good[high]]
         self.splice_ = self._choose_splice(*ranges)
         self._register(fixed, moving)
 
         # Where the ranges do not overlap, the splice may lie on the upper one's first band.
         cut = self.splice_ if ranges[0].max() >= ranges[1].min() else ranges[0].max()
-        below = distinct_bands(axes[low], axes[low] <= cut) + low * fixed.n_bands
-        above = distinct_bands(axes[high], axes[high] > cut) + high * fixed.n_bands
-        sources = np.concatenate([below, above])
-        spans = spans_of(sources, fixed.n_bands)
-        shifts = np.zeros((len(spans), fixed.n_bands + moving.n_bands))
+        below = distinct_bands(axes[low], axes[low] <= cut, good[low]) + low * fixed.n_bands
+        above = distinct_bands(axes[high], axes[high] > cut, good[high]) + high * fixed.n_bands
+        self.source_bands_ = np.concatenate([below, above])
+        self.wavelengths_out_ = np.concatenate(axes)[self.source_bands_]
         point = meeting_point(*ranges, self.splice_) if self.shift else None
+        self.shifted_, self.shift_weights_ = point is not None, np.zeros(sum(map(len, axes)))
         if point is not None:
+            usable = [np.flatnonzero(flags) for flags in good]
             weights = [level_weights(axes[k], usable[k], point, self.width) for k in (0, 1)]
-            check_same_units(fixed, moving, weights)
-            shifts[spans[:, 0] >= fixed.n_bands] = np.r_[weights[0], -weights[1]]
-        self.shifted_ = point is not None
-        self.wavelengths_out_ = np.concatenate(axes)[sources]
-        self._runs_ = Runs.of(spans, shifts)
-        self._moving_bands_ = moving.bands
-        self._bands_out_ = joined_bands(fixed.bands, moving.bands, sources)
+            warn_of_units(fixed, moving, weights)
+            self.shift_weights_ = np.r_[weights[0], -weights[1]]
+        self.moving_coords_ = dict(moving.bands.coords)
         return self
 
     def transform(self, X: Pair) -> Cube:
-        """Return the joined cube on the fixed grid.
-
-        Parameters
-        ----------
-        X : pair of array-like of shape (rows, cols, n_bands)
-            Cubes from the same two cameras.
-
-        Returns
-        -------
-        array-like of shape (fixed rows, fixed cols, n_outputs)
-            A pixel that either cube lacks is NaN. Lazy if the fixed cube is backed by Dask.
-        """
+        """Return the joined cube on the fixed grid; a pixel that either cube lacks is NaN."""
         fixed, moving = self._open_pair(X)
-        for role, bands, fitted in (
-            ("fixed", fixed.bands, self._bands_in_),
-            ("moving", moving.bands, self._moving_bands_),
-        ):
-            counts = f"{bands.n} bands against {fitted.n}" if bands.n != fitted.n else None
-            if mismatch := counts or bands.mismatch(fitted):
-                raise ValueError(
-                    f"The wavelengths of the {role} cube differ from those at fit ({mismatch}); "
-                    "fit again, or convert it with BandResampler."
-                )
-        values = run_stage(fixed, Fuse(Resample(moving, self.matrix_), self._runs_))
-        return fixed.wrap(values, self._bands_out_)
+        n, weights = self.n_features_in_, self.shift_weights_
+        first = expected_bands("fixed", fixed.bands, self._bands_in_, weights[:n])
+        fitted = Bands(len(weights) - n, self.moving_coords_)
+        second = expected_bands("moving", moving.bands, fitted, weights[n:])
+        resample = Resample(moving.with_bands(second), self.matrix_)
+        stage = Fuse(resample, self.source_bands_, weights, first.good)
+        values = run_stage(fixed, stage, whole_pixels=bool(first.good.all()))
+        return fixed.wrap(values, joined_bands(first, second, self.source_bands_))

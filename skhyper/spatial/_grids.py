@@ -1,73 +1,52 @@
-"""Affine maps between pixel grids, and images resampled by them.
+"""Affine maps between pixel grids, and the few planes by which two cubes are compared.
 
-A map is a 3 x 3 matrix that takes (row, col, 1) of the fixed image to the moving one. Images are
-float32 arrays of shape (rows, cols, channels), with NaN in the missing pixels.
+A map is a 3 x 3 matrix that takes (row, col, 1) of the fixed image to the moving one.
 """
 
-from typing import Any
+import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from skhyper._core import kernel
+from skhyper._core import (
+    Affine,
+    Array,
+    Bands,
+    Block,
+    Floats,
+    Ints,
+    Spectra,
+    Stage,
+    imaging,
+    kernel,
+    map_pixels,
+    no_valid_pixels,
+)
+from skhyper._core.imaging import Matrix, Planes, f32
 
-from ._warp import ROUNDING, _sample
+N_CHANNELS = 5  # of cubes without common bands; enough for a mixture that both sensors see
+MAX_FILL = 0.8  # constant areas that cover more of an image are a plain part and its surround
+EDGE = 0.5  # a pixel covers this much beyond its center
 
-Matrix = NDArray[np.float64]
-Image = NDArray[np.float32]
 
-
-def apply(matrix: NDArray[Any], points: NDArray[Any]) -> Matrix:
+def apply(matrix: Matrix, points: Array) -> Matrix:
     """Map points of shape (..., 2)."""
     return np.asarray(points @ matrix[:2, :2].T + matrix[:2, 2])
 
 
 @kernel
-def resample_run(
-    image: NDArray[Any], matrix: Matrix, start: int, n_cols: int, margin: float, out: NDArray[Any]
-) -> None:
-    """Fill the table `out` with the image's spectra for a row-major run of a grid's pixels."""
-    at = np.empty((1, len(out), 2))
-    row, col = divmod(start, n_cols)
-    for pixel in range(len(out)):
-        at[0, pixel, 0] = matrix[0, 0] * row + matrix[0, 1] * col + matrix[0, 2]
-        at[0, pixel, 1] = matrix[1, 0] * row + matrix[1, 1] * col + matrix[1, 2]
-        col += 1
-        if col == n_cols:
-            row, col = row + 1, 0
-    _sample(image, at, margin, out.reshape(-1), 0, image.shape[2])
-
-
-def read_only(image: NDArray[Any]) -> NDArray[Any]:
-    """Return a contiguous, read-only view, so that one compiled kernel serves every image."""
-    view = np.ascontiguousarray(image).view()
-    view.flags.writeable = False
-    return view
-
-
-def fit_points(fixed: Matrix, moving: Matrix) -> tuple[Matrix, float]:
-    """Return the least-squares map and the points' error in fixed pixels (NaN for three)."""
-    for name, points in (("fixed", fixed), ("moving", moving)):
-        along, across = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)
-        # Points that were picked by hand on one line still stray from it by half a pixel.
-        if across <= 1e-3 * along or across / np.sqrt(len(points)) < min(0.5, 0.05 * along):
-            raise ValueError(
-                f"The points in the {name} image are collinear, which leaves the map across their "
-                "line unknown; add a point well off that line."
-            )
-    matrix = np.eye(3)
-    matrix[:2] = np.linalg.lstsq(np.c_[fixed, np.ones(len(fixed))], moving)[0].T
-    along, across = np.linalg.svd(matrix[:2, :2], compute_uv=False)
-    if across <= 1e-6 * along:
-        raise ValueError("No affine map joins the points; list them in the same order in both.")
-    misses = apply(np.linalg.inv(matrix), moving) - fixed
-    spare = len(fixed) - 3
-    return matrix, float(np.sqrt((misses**2).sum() / spare)) if spare else np.nan
+def positions(matrix: Matrix, n_cols: int, start: int, stop: int) -> Matrix:
+    """Return the rows and columns (2, n) to which a map takes a row-major run of a grid."""
+    out, (row, col) = np.empty((2, stop - start)), divmod(start, n_cols)
+    for pixel in range(stop - start):
+        for k in range(2):
+            out[k, pixel] = matrix[k, 0] * row + matrix[k, 1] * col + matrix[k, 2]
+        row, col = (row, col + 1) if col + 1 < n_cols else (row + 1, 0)
+    return out
 
 
 def pixel_size(matrix: Matrix) -> float:
     """Return the side of a moving pixel, in fixed pixels."""
-    return float(abs(np.linalg.det(matrix[:2, :2])) ** -0.5)
+    return float(abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0]) ** -0.5)
 
 
 def cell_centers(cell: float) -> Matrix:
@@ -77,83 +56,98 @@ def cell_centers(cell: float) -> Matrix:
 
 def cell_for(shape: tuple[int, ...], side: int) -> float:
     """Return the cell size that gives about side x side cells, and keeps a strip wide enough."""
-    return float(max(1.0, min(np.sqrt(shape[0] * shape[1]) / side, min(shape[:2]) / (0.5 * side))))
+    return max(1.0, min(math.sqrt(math.prod(shape)) / side, min(shape) / (0.5 * side)))
 
 
-@kernel
-def _blur(image: Image, taps: Image, out: Image) -> None:
-    n_rows, n_cols, n_channels = image.shape
-    reach, width = len(taps) // 2, n_channels + 1
-    # Each pixel's values and its validity, so that one filter gives the sums and their weights.
-    lines = np.zeros((n_rows + 2 * reach, (n_cols + 2 * reach) * width), np.float32)
-    for row in range(n_rows):
-        for col in range(n_cols):
-            if np.isfinite(image[row, col, 0]):
-                for k in range(n_channels):
-                    lines[row + reach, (col + reach) * width + k] = image[row, col, k]
-                lines[row + reach, (col + reach) * width + n_channels] = 1
-    down, sums = np.empty(lines.shape[1], np.float32), np.empty(n_cols * width, np.float32)
-    for row in range(n_rows):
-        down[:] = 0
-        sums[:] = 0
-        for tap in range(len(taps)):
-            for k in range(len(down)):
-                down[k] += taps[tap] * lines[row + tap, k]
-        for tap in range(len(taps)):
-            shifted = down[tap * width :]
-            for k in range(len(sums)):
-                sums[k] += taps[tap] * shifted[k]
-        for col in range(n_cols):
-            weight = sums[col * width + n_channels] if np.isfinite(image[row, col, 0]) else np.nan
-            for k in range(n_channels):
-                out[row, col, k] = sums[col * width + k] / weight
+def sample(image: Floats, matrix: Matrix, shape: tuple[int, ...]) -> Planes:
+    """Return as planes an image (rows, cols, channels) where a map takes a grid of this shape."""
+    out = np.empty((math.prod(shape), image.shape[2]), f32)
+    imaging.warp(image, positions(matrix, shape[1], 0, len(out)), out)
+    return np.ascontiguousarray(out.T).reshape(-1, *shape)
 
 
-def blur(image: Image, sigma: float) -> Image:
-    """Return the Gaussian mean of the valid pixels around each valid pixel."""
-    reach = int(3 * sigma + 0.5)
-    taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2).astype(np.float32)
-    out = np.empty(image.shape, np.float32)
-    _blur(np.ascontiguousarray(image), taps, out)
-    return out
+class Scene:
+    """What a cube shows, in a few planes that can be sampled at any resolution."""
+
+    def __init__(self, planes: Planes) -> None:
+        self.shape, self.area = planes.shape[1:], np.count_nonzero(np.isfinite(planes[0]))
+        self.levels = imaging.pyramid(planes)
+
+    def blurred(self, resolution: float) -> tuple[Floats, Matrix]:
+        """Return the image without detail under this many pixels, and the map onto its pixels."""
+        depth = min(int(math.log2(max(1.0, resolution))), len(self.levels) - 1)
+        stack, _, valid = self.levels[depth]
+        # Between two levels, part of the blur that leads to the next gives the same variance.
+        if (share := min(((resolution / 2**depth) ** 2 - 1) / 3, 1.0)) > 0.1:
+            stack = stack + f32(share) * (imaging.blur(stack, 1, 1) - stack)
+        planes = np.where(valid, imaging.unweighted(stack), f32(np.nan))
+        return np.ascontiguousarray(planes.transpose(1, 2, 0)), np.diag([0.5**depth] * 2 + [1])
+
+    def on_cells(self, cell: float, resolution: float) -> Planes:
+        """Return the `blurred` planes on a grid of cells."""
+        image, to_level = self.blurred(resolution)
+        shape = tuple(max(1, int(n / cell)) for n in self.shape)
+        return sample(image, to_level @ cell_centers(cell), shape)
 
 
-class Pyramid:
-    """An image at successively halved resolutions."""
-
-    def __init__(self, image: Image) -> None:
-        self.shape = image.shape
-        self.area = np.count_nonzero(np.isfinite(image[..., 0]))
-        self.levels = [image]
-
-    def level(self, cell: float) -> tuple[Image, Matrix]:
-        """Return the image blurred for cells of this many pixels, and the map onto its pixels."""
-        depth = int(np.log2(max(1.0, min(cell, min(self.shape[:2]) / 2))))
-        while len(self.levels) <= depth:
-            image = self.levels[-1]
-            rows, cols = (n // 2 * 2 for n in image.shape[:2])
-            corners = [image[i:rows:2, j:cols:2] for i in (0, 1) for j in (0, 1)]
-            mean = (corners[0] + corners[1] + corners[2] + corners[3]) / 4
-            holes = np.isnan(mean[..., 0])
-            if holes.any():  # a dead pixel or column must not grow with each level
-                partial = np.ma.masked_invalid([corner[holes] for corner in corners])
-                mean[holes] = partial.mean(axis=0).filled(np.nan)
-            self.levels.append(mean.astype(np.float32, copy=False))
-        image, ratio = self.levels[depth], cell / 2**depth
-        if ratio > 1.2:
-            image = blur(image, 0.45 * np.sqrt(ratio**2 - 1))
-        return image, cell_centers(0.5**depth)
+def channel_groups(fixed: Bands, moving: Bands) -> list[list[Ints]]:
+    """Return for each cube the groups of good bands whose means are compared."""
+    usable = [np.flatnonzero(bands.good) for bands in (fixed, moving)]
+    first, second = fixed.wavelengths, moving.wavelengths
+    if first is not None and second is not None and fixed.units == moving.units:
+        axes = [first[usable[0]], second[usable[1]]]
+        low, high = max(axis.min() for axis in axes), min(axis.max() for axis in axes)
+        shared = [k[(low <= axis) & (axis <= high)] for k, axis in zip(usable, axes, strict=True)]
+        if all(len(index) for index in shared):
+            return [[index] for index in shared]
+    return [np.array_split(index, min(N_CHANNELS, len(index))) for index in usable]
 
 
-def sample(image: Image, matrix: Matrix, shape: tuple[int, ...]) -> Image:
-    """Return the image at the positions to which the map takes a grid of this shape."""
-    out = np.empty((*shape, image.shape[2]), np.float32)
-    resample_run(read_only(image), matrix, 0, shape[1], ROUNDING, out.reshape(-1, image.shape[2]))
-    return out
+class _GroupMeans(Stage):
+    def __init__(self, groups: list[Ints], bands: Bands) -> None:
+        weights = np.zeros((bands.n, len(groups)))
+        for column, group in enumerate(groups):
+            weights[group, column] = 1 / len(group)
+        self.n_outputs, self.good, self.means = len(groups), bands.good, Affine(weights)
+
+    def __call__(self, block: Block, out: Array) -> None:
+        self.means.apply(imaging.zero_bad_bands(block.values, self.good), out)
 
 
-def on_cells(pyramid: Pyramid, cell: float, resolution: float) -> Image:
-    """Return the image on a grid of cells, without detail finer than `resolution` pixels."""
-    image, to_level = pyramid.level(resolution)
-    shape = tuple(max(1, int(n / cell)) for n in pyramid.shape[:2])
-    return sample(image, to_level @ cell_centers(cell), shape)
+def _mask_fill(image: Floats) -> None:
+    """Make an undeclared fill missing, unless it is a plain area that fades into the scene."""
+    fill, plane = imaging.fill_pixels(image), image[..., 0]
+    if 2 < np.count_nonzero(fill) < MAX_FILL * fill.size:  # two are the lowest and highest pixel
+        jumps = np.concatenate([np.diff(plane, axis=k)[np.diff(fill, axis=k)] for k in (0, 1)])
+        rest = plane[~fill & np.isfinite(plane)]
+        if len(rest) and np.mean(np.abs(jumps) > 0.1 * rest.std(dtype=float)) > 0.5:
+            image[fill] = np.nan
+
+
+def _scene(spectra: Spectra, groups: list[Ints]) -> Scene:
+    """Return the standardized mean image of each group of bands."""
+    image = np.asarray(map_pixels(spectra, _GroupMeans(groups, spectra.bands)))
+    _mask_fill(image)
+    pixels = image.reshape(-1, len(groups))
+    valid = np.flatnonzero(np.isfinite(pixels[:, 0]))
+    if not len(valid):
+        raise no_valid_pixels(spectra)
+    some = pixels[valid[:: 1 + len(valid) // 50_000]].astype(np.float64)
+    mean, spread = some.mean(axis=0), some.std(axis=0)
+    image -= mean.astype(image.dtype)
+    image /= np.where(spread > 1e-6 * np.abs(mean), spread, np.inf).astype(image.dtype)
+    return Scene(image.transpose(2, 0, 1).astype(f32, order="C"))
+
+
+def scenes(fixed: Spectra, moving: Spectra) -> tuple[Scene, Scene]:
+    """Return the planes by which two cubes are compared."""
+    first, second = channel_groups(fixed.bands, moving.bands)
+    return _scene(fixed, first), _scene(moving, second)
+
+
+def thumbnail(cube: Spectra, side: int) -> tuple[Floats, int]:
+    """Return about side x side evenly spaced pixels of a cube, and their spacing."""
+    step = max(1, min(math.isqrt(cube.n_pixels) // side, min(cube.shape) // (side // 2)))
+    rows, cols = (np.arange(0, n, step) for n in cube.shape)
+    pixels = cube.take(np.add.outer(rows * cube.shape[1], cols).ravel())
+    return imaging.zero_bad_bands(pixels, cube.bands.good).reshape(len(rows), len(cols), -1), step

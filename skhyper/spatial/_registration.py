@@ -1,6 +1,9 @@
 """Bring one camera's cube onto the pixel grid of another."""
 
-from typing import Any, Self
+import math
+import warnings
+from itertools import product
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,47 +19,70 @@ from skhyper._core import (
     as_spectra,
     fitting,
     fold,
+    imaging,
     is_dataarray,
     map_pixels,
     require_valid_pixel,
     warn_of_dead_bands,
 )
+from skhyper._core.imaging import Matrix
 
-from ._grids import Matrix, read_only, resample_run
-from ._matching import EDGE, register_by_detail, register_by_points
+from ._control_points import register_by_points
+from ._grids import EDGE, positions, scenes
+from ._map_refinement import Match
+from ._pose_search import find_map
 
 Pair = tuple[Cube, Cube]
 Points = tuple[ArrayLike, ArrayLike]
 
 
-class _Copy(Stage):
-    def __init__(self, n_bands: int) -> None:
-        self.n_outputs = n_bands
-
-    def __call__(self, block: Block, out: Array) -> None:
-        out[:] = block.values
+def register_by_detail(fixed: Spectra, moving: Spectra) -> Match:
+    """Return the one map under which the cubes show the same detail."""
+    match = find_map(*scenes(fixed, moving))
+    if match.is_reliable:
+        if not match.is_sure:
+            warnings.warn(
+                f"The cubes' detail agrees only weakly (correlation {min(match.by_grid):.2f}), as "
+                "in noisy scans, so the map is less precise than usual.",
+                stacklevel=2,
+            )
+        return match
+    cause = (
+        "The cubes show no common detail: they do not overlap in space, or they are too small, "
+        "plain or noisy to match."
+    )
+    if match.has_rival:
+        cause = (
+            "The cubes' outlines match in several poses, and their fine detail does not tell which "
+            "is right: they show a symmetric or periodic part in an unknown pose, or two parts."
+        )
+    elif match.is_credible:
+        cause = (
+            f"The cubes' outlines match but their fine detail does not (correlation "
+            f"{min(match.by_grid):.2f}): they show different parts, or one in an unknown pose."
+        )
+    raise ValueError(f"{cause} If they do show the same scene, give points=.")
 
 
 class Resample(Stage):
     """Give each pixel of the fixed grid the spectrum that the moving cube has there."""
 
     n_outputs: int
-    dtype: np.dtype[Any]
 
     def __init__(self, moving: Spectra, matrix: Matrix) -> None:
-        data = moving.data
-        plain = isinstance(data, np.ndarray) and not np.ma.isMaskedArray(data)
-        plain = plain and moving.no_data is None
-        if not (plain and data.flags.c_contiguous and data.dtype == moving.dtype):
-            data = map_pixels(moving, _Copy(moving.n_bands))
-        self.cube = read_only(np.asarray(data).reshape(*moving.shape, moving.n_bands))
-        warn_of_dead_bands(Spectra.of(self.cube).with_bands(moving.bands))
-        self.matrix = matrix
-        self.n_outputs = moving.n_bands
-        self.dtype = moving.dtype
+        self.cube, self.good, self.matrix = moving.frame(), moving.bands.good, matrix
+        if not np.isfinite(self.cube[0, 0]).all(where=self.good):
+            whole = imaging.zero_bad_bands(self.cube, self.good)
+            warn_of_dead_bands(Spectra.of(whole).with_bands(moving.bands))
+        self.n_outputs, self.dtype = moving.n_bands, moving.dtype
+        # A fixed pixel that covers several moving ones takes their mean.
+        steps = [max(1, round(math.hypot(*step))) for step in matrix[:2, :2].T]
+        inside = product(*([(k + 0.5) / n - 0.5 for k in range(n)] for n in steps))
+        self.taps = np.array(list(inside)) @ matrix[:2, :2].T if max(steps) > 1 else None
 
     def __call__(self, block: Block, out: Array) -> None:
-        resample_run(self.cube, self.matrix, block.start, block.spectra.shape[1], EDGE, out)
+        at = positions(self.matrix, block.spectra.shape[1], block.start, block.stop)
+        imaging.warp(self.cube, at, out, good=self.good, taps=self.taps, margin=EDGE)
 
 
 class PairTransformer(TransformerMixin, SpectralEstimator):
@@ -66,18 +92,7 @@ class PairTransformer(TransformerMixin, SpectralEstimator):
     refine: bool
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Accept a pipeline's setting; the output is an image, which no DataFrame can hold.
-
-        Parameters
-        ----------
-        transform : str, optional
-            Ignored.
-
-        Returns
-        -------
-        self
-            The estimator.
-        """
+        """Ignore a pipeline's setting; the output is an image, which no DataFrame can hold."""
         return self
 
     def _split(self, X: Pair) -> tuple[Spectra, Spectra]:
@@ -101,23 +116,24 @@ class PairTransformer(TransformerMixin, SpectralEstimator):
     def _register(self, fixed: Spectra, moving: Spectra) -> None:
         if not isinstance(self.refine, bool | np.bool_):
             raise ValueError(f"refine={self.refine!r} is invalid; choose True or False.")
-        require_valid_pixel(fixed)
-        require_valid_pixel(moving)
         if self.points is None:
             match = register_by_detail(fixed, moving)
         else:
             match = register_by_points(fixed, moving, self.points, self.refine)
+        for cube in (fixed, moving):
+            if cube.bands.good.all():  # NaN in a bad band costs no pixel
+                require_valid_pixel(cube)
         fold(self, fixed.source, reset=True)
         self.matrix_, self.error_ = match.matrix, match.error
-        self._n_cols_ = (fixed.shape[1], moving.shape[1])
+        self.n_cols_ = (fixed.shape[1], moving.shape[1])
 
     def _open_pair(self, X: Pair) -> tuple[Spectra, Spectra]:
         self._check_fitted()
         fixed, moving = self._split(X)
         n_cols = (fixed.shape[1], moving.shape[1])
-        if n_cols != self._n_cols_:
+        if n_cols != self.n_cols_:
             raise ValueError(
-                f"The images have {n_cols} columns, but the map was fitted on {self._n_cols_}. "
+                f"The images have {n_cols} columns, but the map was fitted on {self.n_cols_}. "
                 "Keep the order (fixed, moving), or fit again."
             )
         return fixed, moving
@@ -133,8 +149,8 @@ class AffineRegistration(PairTransformer):
         map is found from the images: from the bands that they share, or else from the mixtures of
         their bands that look most alike.
     refine : bool, default=False
-        Whether to improve the map of the points by matching the images' detail. Otherwise points
-        that contradict each other or the images are an error.
+        Whether to improve the map of the points by matching the images' detail near it. Otherwise
+        it is used as it is, with a warning if the images disagree.
 
     Attributes
     ----------
@@ -144,11 +160,14 @@ class AffineRegistration(PairTransformer):
         Root mean square registration error in fixed pixels. It comes from the residuals of four
         or more points that the images bear out, and otherwise from the shifts that remain between
         the images; NaN if there are three points and the images share no detail.
+    n_cols_ : tuple of int
+        The columns of the two images, which later pairs must have too.
 
     Notes
     -----
     Without points, any rotation or mirroring is found, if the two fields of view are within a
-    factor of two in width and a fifth of the smaller one is common to both.
+    factor of two in width and a fifth of the smaller one is common to both. A scene that
+    fits several poses equally well is refused.
 
     Examples
     --------
@@ -167,35 +186,15 @@ class AffineRegistration(PairTransformer):
 
     @fitting
     def fit(self, X: Pair, y: object = None) -> Self:
-        """Find the map between the two cubes.
-
-        Parameters
-        ----------
-        X : pair of array-like of shape (rows, cols, n_bands)
-            The fixed and the moving cube; they may differ in every dimension.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
+        """Find the map between the images X = (fixed, moving), which may differ in every size."""
         self._register(*self._split(X))
         return self
 
     def transform(self, X: Pair) -> Cube:
-        """Return the moving cube on the fixed grid, by bilinear interpolation.
+        """Return the moving cube on the fixed grid; NaN where it does not reach.
 
-        Parameters
-        ----------
-        X : pair of array-like of shape (rows, cols, n_bands)
-            Cubes from the same two cameras. Their bands may differ from those at `fit`.
-
-        Returns
-        -------
-        array-like of shape (fixed rows, fixed cols, moving bands)
-            NaN where the moving cube does not reach; lazy if the fixed one is backed by Dask.
+        The cubes come from the same two cameras as at `fit`, but may have other bands. The result
+        is lazy if the fixed one is backed by Dask.
         """
         fixed, moving = self._open_pair(X)
         # Only the grid of the fixed cube matters, so its values are not read.

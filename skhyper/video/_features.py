@@ -3,25 +3,28 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core import Bands, Floats, Ints, Moments, kernel, valid_pixels
-from ._planes import Planes, f32
+from skhyper._core import Bands, Floats, Ints, Moments, imaging, kernel, run_parallel, valid_pixels
+from skhyper._core.imaging import Planes, f32
+
+from ._planes import mixed, tasks
 
 N_COMPONENTS = 6  # `_project` holds one sum for each
-N_CANDIDATES = 12
-N_DIFFERENCES = 2000
-ABSURD = 1e8  # this many times the texture is a fill value, whose square would overflow
+N_CANDIDATES = 12  # components of the reference, which stand for it from then on
+N_DIFFERENCES = 2000  # a frame adds only a few directions, and takes a third as many
+ABSURD = 1e8  # this many times the texture is no measurement, and its square would overflow
 
 
 @kernel
 def _project(pixels: Floats, weights: Floats, origin: Floats, out: Planes) -> None:
-    """Fill `out` with ``weights @ (pixels - origin).T``; BLAS would copy the frame to pack it."""
+    """Fill `out` with ``weights @ (pixels - origin).T``, in half the time of BLAS or `Affine`."""
     for i in range(len(pixels)):
         s0 = s1 = s2 = s3 = s4 = s5 = pixels.dtype.type(0)
         for b in range(pixels.shape[1]):
             x = pixels[i, b] - origin[b]
             s0, s1, s2 = s0 + x * weights[0, b], s1 + x * weights[1, b], s2 + x * weights[2, b]
             s3, s4, s5 = s3 + x * weights[3, b], s4 + x * weights[4, b], s5 + x * weights[5, b]
-        out[0, i], out[1, i], out[2, i], out[3, i], out[4, i], out[5, i] = s0, s1, s2, s3, s4, s5
+        for k, total in enumerate((s0, s1, s2, s3, s4, s5)):
+            out[k, i] = total if abs(total) < ABSURD else np.nan
 
 
 def mean_spectrum(frame: Floats) -> Floats:
@@ -30,33 +33,32 @@ def mean_spectrum(frame: Floats) -> Floats:
     return moments.mean if moments.count else np.full(frame.shape[-1], np.nan)
 
 
-def differences(frame: Floats, valid: Ints) -> Floats:
-    """Return a fixed sample of the differences between nearby pixels: high-passed spectra."""
-    n_rows, n_cols, _ = frame.shape
-    rng = np.random.default_rng(0)
-    rows, cols = np.divmod(rng.choice(valid, N_DIFFERENCES), n_cols)
-    down, across = rng.integers(-3, 4, (2, N_DIFFERENCES))
-    sample = frame[rows, cols]
-    with np.errstate(invalid="ignore"):
-        sample -= frame[np.clip(rows + down, 0, n_rows - 1), np.clip(cols + across, 0, n_cols - 1)]
+def differences(frame: Floats, pairs: Ints) -> Floats:
+    """Return the differences within pairs (2, n) of pixels; 0 where one is missing."""
+    sample, others = (frame.reshape(-1, frame.shape[2]).take(part, axis=0) for part in pairs)
+    with np.errstate(invalid="ignore", over="ignore"):
+        sample -= others
     sample[~valid_pixels(sample)] = 0
-    return sample
+    return np.asarray(sample)
 
 
 class SpectralFeatures:
-    """The leading noise-adjusted components of the detail in the reference and a frame together.
+    """The leading noise-adjusted components of the differences between nearby pixels.
 
-    The frame's own components matter: a constituent that the reference lacks must be seen to be
-    told from motion.
+    They are those of the reference and a frame together: a constituent that the reference lacks
+    must be seen to be told from motion.
     """
 
     def __init__(self, reference: Floats) -> None:
-        self.reference = reference
         self.origin = mean_spectrum(reference)
-        self.valid = np.flatnonzero(valid_pixels(reference))
-        sample = differences(reference, self.valid).astype(float)
+        shape, valid = reference.shape[:2], np.flatnonzero(valid_pixels(reference))
+        rng = np.random.default_rng(0)
+        picked = rng.choice(valid, N_DIFFERENCES)
+        nearby = np.unravel_index(picked, shape) + rng.integers(-3, 4, (2, N_DIFFERENCES))
+        self.pairs = np.stack([picked, np.ravel_multi_index(nearby, shape, mode="clip")])
+        sample = differences(reference, self.pairs).astype(float)
         if not sample.any():  # the sample has missed a small object
-            sample = reference.reshape(-1, len(self.origin))[self.valid] - self.origin
+            sample = reference.reshape(-1, len(self.origin))[valid] - self.origin
         scatter = sample.T @ sample / len(sample)
         spread = np.sqrt(np.diag(scatter))
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
@@ -65,17 +67,31 @@ class SpectralFeatures:
         self.scale = scale * np.sqrt(np.diag(np.linalg.inv(correlation)))
         self.scatter = scatter * self.scale * self.scale[:, None]
         self.candidates = np.linalg.eigh(self.scatter)[1][:, -N_CANDIDATES:]
+        halves = np.array_split(self.candidates, 2, axis=1)
+        self.planes = np.concatenate([self.project(reference, half) for half in halves])
 
-    def weights(self, frame: Floats) -> Floats:
-        """Return the components as rows, by subspace iteration from the reference's own."""
-        sample = differences(frame, self.valid)
+    def project(self, frame: Floats, components: Floats) -> Planes:
+        """Return a plane for each column of `components`, of which there are up to six."""
+        n_bands, n = components.shape
+        weights = np.zeros((N_COMPONENTS, n_bands), frame.dtype)
+        weights[:n] = components.T * self.scale
+        pixels = imaging.read_only(frame).reshape(-1, n_bands)
+        origin = self.origin.astype(frame.dtype)
+        out = np.empty((N_COMPONENTS, len(pixels)), f32)
+        run_parallel(lambda k: _project(pixels[k], weights, origin, out[:, k]), tasks(pixels))
+        return out[:n].reshape(n, *frame.shape[:2])
+
+    def components(self, frame: Floats) -> Floats:
+        """Return the components as columns, by subspace iteration from the reference's own."""
+        sample = differences(frame, self.pairs[:, : N_DIFFERENCES // 3])
         with np.errstate(over="ignore"):
-            sample *= (self.scale / np.sqrt(len(sample))).astype(frame.dtype)
-        sample[np.abs(sample) > ABSURD / np.sqrt(len(sample))] = 0
+            sample *= self.scale.astype(frame.dtype)
+        sample[np.abs(sample) > ABSURD] = 0
         product = self.candidates
-        for _ in range(3):
+        for _ in range(2):
             basis = np.linalg.qr(product)[0]
-            product = self.scatter @ basis + sample.T @ (sample @ basis.astype(frame.dtype))
+            own = sample.T @ (sample @ basis.astype(frame.dtype))
+            product = self.scatter @ basis + own / len(sample)
         variances, rotation = np.linalg.eigh(basis.T @ product)
         # Directions that hold only rounding error are not blown up to the size of the others.
         spread = np.sqrt(np.maximum(variances, 1e-4 * variances[-1]))
@@ -84,28 +100,40 @@ class SpectralFeatures:
             # A component of noise holds the detector's stripes, which match best if nothing moves.
             noise = variances[::-1][min(len(self.scale) // 2, N_CANDIDATES - 1)]
             n_components = int(np.clip(np.count_nonzero(variances > 2 * noise), 1, N_COMPONENTS))
-        return np.asarray((basis @ rotation / spread).T[::-1][:n_components] * self.scale)
+        return np.asarray((basis @ rotation / spread)[:, ::-1][:, :n_components])
 
     def __call__(self, frame: Floats) -> tuple[Planes, Planes]:
         """Return the planes of the reference and of the frame."""
-        n_rows, n_cols, n_bands = frame.shape
-        found = self.weights(frame)
-        weights = np.zeros((N_COMPONENTS, n_bands))
-        weights[: len(found)] = found
-        planes = np.empty((2, N_COMPONENTS, n_rows, n_cols), f32)
-        for image, out in zip((self.reference, frame), planes, strict=True):
-            pixels = image.reshape(-1, n_bands)
-            pixels.flags.writeable = False
-            typed = weights.astype(image.dtype), self.origin.astype(image.dtype)
-            _project(pixels, *typed, out.reshape(N_COMPONENTS, -1))
-        planes[1][np.abs(planes[1]) > ABSURD] = np.nan
-        return planes[0, : len(found)], planes[1, : len(found)]
+        components = self.components(frame)
+        reference = mixed((components.T @ self.candidates).astype(f32), self.planes)
+        return without_stripes(reference, self.project(frame, components))
+
+
+def without_stripes(first: Planes, second: Planes) -> tuple[Planes, Planes]:
+    """Subtract from two images, in place, their column or row means where those are stripes.
+
+    A detector's stripes stay in place, and change from one column to the next as nothing does that
+    has passed the optics. They would hold the flow at zero.
+    """
+    for axis in (1, 2):
+        share = np.full(first.shape[axis], 1 / first.shape[axis], f32)
+        means = [share @ planes if axis == 1 else planes @ share for planes in (first, second)]
+        if not np.isfinite(means).all():
+            sums = [imaging.weighted(planes).sum(axis=axis) for planes in (first, second)]
+            means = [part[:-1] / np.where(part[-1], part[-1], np.nan) for part in sums]
+        a, b = steps = np.diff(means)
+        steps[np.isnan(steps)] = 0
+        in_place, sizes = (a * b).sum(axis=1), np.sqrt((a * a).sum(axis=1) * (b * b).sum(axis=1))
+        next_door = (a[:, 1:] * b[:, :-1] + a[:, :-1] * b[:, 1:]).sum(axis=1) / 2
+        for k in np.flatnonzero((in_place > sizes / 2) & (next_door < -in_place / 4)):
+            for planes, mean in zip((first, second), means, strict=True):
+                planes[k] -= np.expand_dims(mean[k], axis - 1)
+    return first, second
 
 
 def steadiest_bands(means: Floats, reference: Floats) -> Ints:
     """Return the three bands whose frame means vary least, or all where there is one frame."""
-    pixels = reference[valid_pixels(reference)]
-    bands = np.flatnonzero(np.ptp(pixels, axis=0) > 0)
+    bands = np.flatnonzero(np.ptp(reference[valid_pixels(reference)], axis=0) > 0)
     means = means[valid_pixels(means)]
     if len(means) < 2:
         return bands
@@ -113,16 +141,15 @@ def steadiest_bands(means: Floats, reference: Floats) -> Ints:
 
 
 def nearest_bands(wanted: ArrayLike, bands: Bands) -> Ints:
-    """Return the bands at some wavelengths, or at some indices where there are no wavelengths."""
-    axis = np.arange(bands.n) if bands.wavelengths is None else bands.wavelengths
-    values = np.ravel(wanted)
+    """Return the good bands nearest to some wavelengths, or to indices where there are none."""
+    axis, values = bands.axis, np.ravel(wanted)
     numeric = values.size and values.dtype.kind in "fiu"
     if not numeric or not ((values >= axis.min()) & (values <= axis.max())).all():
         kind = "band indices" if bands.wavelengths is None else "wavelengths"
         raise ValueError(
             f"gray_bands={wanted!r} is invalid; give {kind} from {axis.min():g} to {axis.max():g}."
         )
-    return np.asarray(np.abs(values[:, None] - axis).argmin(axis=1))
+    return np.asarray(np.where(bands.good, np.abs(values[:, None] - axis), np.inf).argmin(axis=1))
 
 
 class GrayFeatures:

@@ -1,27 +1,27 @@
-"""Work on a video frame by frame, in memory or through Dask."""
+"""Work on a video frame by frame, in memory or through Dask, and keep a result for each."""
 
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .._core import (
+from skhyper._core import (
     Array,
-    Cube,
+    Bands,
     Floats,
     Spectra,
     allocate,
-    is_dataarray,
-    ordered_dims,
     run_parallel,
     single_threaded_blas,
-    valid_pixels,
 )
-from ._tracker import Motion, Tracker
 
 T = TypeVar("T")
+
+# The arrays that end where the filled part of their memory ends, so that they can grow in place.
+_growing: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 def each_frame(spectra: Spectra, function: Callable[[int, Floats], T]) -> list[T]:
@@ -34,37 +34,51 @@ def each_frame(spectra: Spectra, function: Callable[[int, Floats], T]) -> list[T
         )
 
 
-def first_frame(spectra: Spectra) -> Cube:
-    """Return the first frame of a video with its labels, without reading it."""
-    X = spectra.source
-    return X.isel({ordered_dims(X)[0]: 0}) if is_dataarray(X) else X[0]
+def appended(old: Array | None, new: Array) -> Array:
+    """Return `old` followed by `new`, at an average cost that does not grow with `old`.
+
+    Where their other axes differ in length, the shorter is padded with zeros.
+    """
+    if old is None:
+        return new
+    n, dtype = len(old) + len(new), np.result_type(old, new)
+    shape = tuple(map(max, old.shape[1:], new.shape[1:]))
+
+    def padded(part: Array) -> Array:
+        widths = np.subtract(shape, part.shape[1:])
+        return np.pad(part, [(0, 0), *((0, w) for w in widths)]) if widths.any() else part
+
+    store = old.base if _growing.pop(id(old), None) is old else None
+    if store is None or len(store) < n or (store.shape[1:], store.dtype) != (shape, dtype):
+        store = allocate((n + n // 2, *shape), dtype)
+        store[: len(old)] = padded(old)
+    store[len(old) : n] = padded(new)
+    out: Array = store[:n]
+    _growing[id(out)] = out
+    return out
 
 
-def check_frame_shape(spectra: Spectra, shape: tuple[int, ...]) -> None:
-    """Raise unless the frames have the rows and columns of the reference."""
+def check_frames(spectra: Spectra, shape: tuple[int, ...], fitted: Bands, name: str = "X") -> None:
+    """Raise unless the frames have the reference's `shape`, and flag no band that is in use."""
     if spectra.shape[-2:] != shape[:2]:
         raise ValueError(
             f"The frames of X have the shape {spectra.shape[-2:]} and the reference has "
             f"{shape[:2]}; crop or pad them (with NaN) to the same rows and columns."
         )
+    if len(flagged := np.flatnonzero(fitted.good & ~spectra.bands.good)):
+        raise ValueError(
+            f"{name} flags {fitted.describe(flagged)} as bad and the fitted frames do not; flag "
+            "the same in those, and fit again."
+        )
 
 
-def warn_of_frames(motions: Sequence[Motion]) -> None:
-    """Give one warning for the blank frames, and one for those that match nothing."""
-    blank = [k for k, motion in enumerate(motions) if motion.blank]
-    unmatched = [k for k, motion in enumerate(motions) if not motion.matched]
-    for frames, problem in (
-        (blank, "are blank or missing, so their flow and all their pixels are NaN."),
-        (
-            unmatched,
-            "share too little texture with the reference, in a holon or as a whole, for their "
-            "flow to be trusted. Try a reference nearer in time, or other holons.",
-        ),
-    ):
-        if frames:
-            listed = ", ".join(map(str, frames[:8])) + ", ..." * (len(frames) > 8)
-            message = f"{len(frames)} of {len(motions)} frames ({listed}) {problem}"
-            warnings.warn(message, UserWarning, stacklevel=2)
+def warn_of_frames(problems: Sequence[str]) -> None:
+    """Give one warning for each kind of problem that some frames have."""
+    for problem in filter(None, dict.fromkeys(problems)):
+        frames = [k for k, own in enumerate(problems) if own == problem]
+        listed = ", ".join(map(str, frames[:8])) + ", ..." * (len(frames) > 8)
+        message = f"{len(frames)} of {len(problems)} frames ({listed}) {problem}"
+        warnings.warn(message, UserWarning, stacklevel=2)
 
 
 def _on_chunk(
@@ -73,7 +87,7 @@ def _on_chunk(
     return function(block_id[0], replace(Spectra.of(chunk), no_data=no_data).frame())[None]
 
 
-def map_lazily(spectra: Spectra, function: Callable[[int, Array], Array], n_outputs: int) -> Any:
+def lazy_frames(spectra: Spectra, function: Callable[[int, Array], Array], n_outputs: int) -> Any:
     """Return a Dask array of what `function` makes of the number and the values of each frame."""
     import dask
 
@@ -87,34 +101,3 @@ def map_lazily(spectra: Spectra, function: Callable[[int, Array], Array], n_outp
         meta=np.empty((0, 0, 0, 0), spectra.dtype),
     )
     return lazy if is_video else lazy[0]
-
-
-def track_frames(
-    spectra: Spectra, tracker: Tracker, output: str, known: Sequence[Motion] = ()
-) -> Any:
-    """Return the "flow", "morph" or "change" of every frame, with motions that may be `known`."""
-    frame_shape = (*spectra.shape[-2:], 2 if output == "flow" else spectra.n_bands)
-    if spectra.is_dask:
-        return map_lazily(
-            spectra,
-            lambda k, frame: track_frames(Spectra.of(frame), tracker, output, known[k : k + 1]),
-            frame_shape[-1],
-        )
-    out = allocate((spectra.n_frames, *frame_shape), spectra.dtype)
-
-    def work(k: int, frame: Floats) -> Motion:
-        motion = known[k] if known else tracker(frame)
-        if output == "flow":
-            out[k] = motion.flow
-        else:
-            motion.morph(frame, out[k])
-        if output == "change":
-            with np.errstate(invalid="ignore"):
-                out[k] -= tracker.reference
-            out[k, ~valid_pixels(tracker.reference)] = np.nan
-        return motion
-
-    motions = each_frame(spectra, work)
-    if not known:
-        warn_of_frames(motions)
-    return out.reshape(*spectra.shape, -1)

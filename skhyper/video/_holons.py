@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import ndimage
 from scipy.sparse.csgraph import connected_components
 
-from .._core import Bools, Floats, Ints, valid_pixels
-from ._planes import Planes, agreement, blur, f32, pull, unweighted, weighted
+from skhyper._core import Bools, Floats, Ints, imaging, run_parallel, valid_pixels
+from skhyper._core.imaging import Level, Planes, f32
 
-Solver = Callable[[Planes, Planes, Planes], Planes]
+from ._planes import agreement, pull
+
+Solver = Callable[[list[Level], list[Level], list[Planes]], Planes]
 Pair = tuple[Planes, Planes]
 
 MATCHED = 0.4  # an `agreement` that the flow between unrelated images does not reach
@@ -30,9 +32,7 @@ def window(planes: Planes, corner: Ints, shape: Ints) -> Planes:
 
 
 def _detail(planes: Planes) -> Planes:
-    stack = weighted(planes[:3])
-    soft = blur(stack, 1)
-    return np.asarray((unweighted(soft) - unweighted(blur(soft, 1, 2))) * stack[-1])
+    return imaging.blur(imaging.pyramid(planes[:3], 1)[0].detail, 1)
 
 
 def find_shift(template: Planes, mask: Planes, frame: Planes, corner: Ints) -> Ints:
@@ -41,14 +41,10 @@ def find_shift(template: Planes, mask: Planes, frame: Planes, corner: Ints) -> I
     low = np.maximum(corner - reach, -(np.array(mask.shape) // 2))
     high = np.minimum(corner + reach, frame.shape[1:] - np.array(mask.shape) // 2)
     scene, template = _detail(window(frame, low, high - low + mask.shape)), _detail(template) * mask
-    size = [fft.next_fast_len(n, real=True) for n in scene.shape[1:]]
-
-    def correlate(large: Planes, small: Planes) -> Floats:
-        product = (fft.rfft2(large, size) * fft.rfft2(small, size).conj()).sum(axis=0)
-        return np.asarray(fft.irfft2(product, size)[: high[0] - low[0] + 1, : high[1] - low[1] + 1])
-
-    own, energy = (template**2).sum(), correlate((scene**2).sum(axis=0)[None], mask[None])
-    score = correlate(scene, template) / np.sqrt(own * np.maximum(energy, 0.01 * own) + 1e-20)
+    inside = np.s_[mask.shape[0] - 1 : scene.shape[1], mask.shape[1] - 1 : scene.shape[2]]
+    energy = imaging.shift_scores((scene**2).sum(axis=0)[None], mask[None])[inside]
+    own, score = (template**2).sum(), imaging.shift_scores(scene, template)[inside]
+    score /= np.sqrt(own * np.maximum(energy, 0.01 * own) + 1e-20)
     shifts = np.moveaxis(np.indices(score.shape), 0, -1) + low - corner
     best = np.argmax(score - 0.2 * np.linalg.norm(shifts, axis=-1) / reach.max())
     return np.asarray(shifts.reshape(-1, 2)[best] * (score.flat[best] > MATCHED))
@@ -75,14 +71,26 @@ def without_specks(holons: Ints) -> Ints:
     return np.unique(holons, return_inverse=True)[1].reshape(holons.shape)
 
 
+def _flow(solve: Solver, template: Planes, scene: Planes, mask: Planes) -> tuple[Planes, float]:
+    """Return the flow between two images of one size, and its `agreement`."""
+    images, is_large = (template, scene), template.size > 100_000
+    fixed, moving = (
+        run_parallel(imaging.pyramid, images) if is_large else map(imaging.pyramid, images)
+    )
+    masks = [np.ones_like(level.valid) for level in fixed]
+    if not mask.all():
+        masks = [imaging.unweighted(level.stack)[0] for level in imaging.pyramid(mask[None])]
+    flow = solve(fixed, moving, masks)
+    return flow, agreement(fixed[0], moving[0], flow, mask, MATCHED)
+
+
 def _follow(
     solve: Solver, template: Planes, mask: Planes, frame: Planes, corner: Ints
 ) -> tuple[Planes, float]:
     """Return the flow of the part of the reference at `corner`, and its `agreement`."""
     shift = find_shift(template, mask, frame, corner)
-    scene = window(frame, corner + shift, np.array(mask.shape))
-    flow = solve(template, scene, mask)
-    return flow + shift[:, None, None].astype(f32), agreement(template, scene, flow, mask)
+    flow, match = _flow(solve, template, window(frame, corner + shift, np.array(mask.shape)), mask)
+    return flow + shift[:, None, None].astype(f32), match
 
 
 def holon_flows(solve: Solver, pair: Pair, holons: Ints) -> tuple[Planes, Floats]:
@@ -90,8 +98,7 @@ def holon_flows(solve: Solver, pair: Pair, holons: Ints) -> tuple[Planes, Floats
     reference, frame = pair
     if not holons.any():
         mask, corner = np.ones(holons.shape, f32), np.zeros(2, int)
-        flow = solve(reference, frame, mask)
-        match = agreement(reference, frame, flow, mask)
+        flow, match = _flow(solve, reference, frame, mask)
         if match < MATCHED:  # the frame may have moved further than the pyramid reaches
             tried = (flow, match), _follow(solve, reference, mask, frame, corner)
             flow, match = max(tried, key=lambda result: result[1])
@@ -130,8 +137,8 @@ def hidden_pixels(pair: Pair, holons: Ints, flow: Planes) -> Bools:
 
     # Where two overlap, the one that still looks like itself is in front.
     contested = covered(np.arange(n)) | covered(np.arange(n)[::-1])
-    stack = weighted(pair[1])
-    change = np.nan_to_num(pull(stack[:-1], stack[-1], flow)[0] - pair[0], posinf=0, neginf=0)
+    stack = imaging.weighted(pair[1])
+    change = np.nan_to_num(pull(stack[:-1], stack[-1], flow, 1)[0] - pair[0], posinf=0, neginf=0)
     owners, counts = holons.ravel(), np.bincount(holons.ravel())
     for plane in change:
         plane -= (np.bincount(owners, plane.ravel()) / counts)[holons]
@@ -150,10 +157,8 @@ def _large_regions(mask: Bools, min_area: int = MIN_AREA) -> Ints:
 
 def _objects(reference: Floats) -> Ints:
     """Label the regions whose spectra lie far from those along the border; the rest is 0."""
-    border = np.concatenate([reference[0], reference[-1], reference[:, 0], reference[:, -1]])
-    border = border[valid_pixels(border)]
-    if not len(border):
-        return np.zeros(reference.shape[:2], int)
+    valid = valid_pixels(reference)
+    border = reference[valid & ~ndimage.binary_erosion(ndimage.binary_fill_holes(valid))]
     background = np.median(border, axis=0)
     usual = np.quantile(np.linalg.norm(border - background, axis=-1), 0.8)
     unusual = np.array([np.linalg.norm(line - background, axis=-1) for line in reference])
@@ -189,16 +194,16 @@ def find_holons(solve: Solver, reference: Floats, pairs: Sequence[Pair]) -> Ints
     whole = np.zeros(objects.shape, int)
     if not pairs:
         return _filled(objects + 1, whole.astype(f32))
-    torn = np.zeros(objects.shape, bool)
+    torn, plain = np.zeros(objects.shape, bool), (objects == 0) & valid_pixels(reference)
     for pair in pairs:
         flow = holon_flows(solve, pair, whole)[0]
         jump = ndimage.morphological_gradient(flow, size=(1, 5, 5)).max(axis=0)
         torn |= jump > APART + 2 * np.median(jump)
-    regions = _large_regions(~torn & (objects == 0), max(MIN_AREA, torn.size // 1000))
+    regions = _large_regions(plain & ~torn, max(MIN_AREA, torn.size // 1000))
     seeds = np.where(objects, objects + regions.max(), regions)
     if seeds.max() <= 1:
         return whole
-    image = unweighted(weighted(pairs[0][0][:3]))
+    image = np.nan_to_num(pairs[0][0][:3])
     relief = ndimage.morphological_gradient(image, size=(1, 3, 3)).sum(axis=0)
     # The outline of an object is known better than a flood could find it.
     holons = _filled(seeds, np.where(objects, np.finfo(f32).max, relief))

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from .._core import kernel
-from ._planes import Planes, enlarge, f32, pull, pyramid, unweighted
+from skhyper._core import imaging, kernel
+from skhyper._core.imaging import Level, Planes, f32
+
+from ._planes import enlarge, pull
 
 ALPHA = 0.5
 N_LEVELS = 3
@@ -41,20 +43,19 @@ def _iterate(gradient: Planes, offset: Planes, damping: Planes, flow: Planes) ->
                 flow[0, i, j], flow[1, i, j] = u - down * step, v - across * step
 
 
-def horn_schunck_flow(reference: Planes, frame: Planes, mask: Planes) -> Planes:
-    """Return the flow (2, rows, cols) between two gray planes, matched where `mask` is 1."""
-    levels = [pyramid(planes, N_LEVELS) for planes in (reference, frame, mask[None])]
-    flow = np.zeros((2, *levels[0][-1].shape[1:]), f32)
-    for fixed, moving, region in reversed(list(zip(*levels, strict=True))):
-        if flow.shape[1:] != fixed.shape[1:]:
-            flow = enlarge(flow, *fixed.shape[1:])
-        target, source = unweighted(fixed)[0], unweighted(moving)
-        known = (fixed[-1] > 0.3) * unweighted(region)[0]
+def horn_schunck_flow(reference: list[Level], frame: list[Level], masks: list[Planes]) -> Planes:
+    """Return the flow (2, rows, cols) between two gray pyramids, matched where `masks` are 1."""
+    levels = list(zip(reference, frame, masks, strict=True))[:N_LEVELS]
+    flow = np.zeros((2, *levels[-1][2].shape), f32)
+    for fixed, moving, mask in reversed(levels):
+        if flow.shape[1:] != mask.shape:
+            flow = enlarge(flow, *mask.shape)
+        target, source = imaging.unweighted(fixed.stack)[0], imaging.unweighted(moving.stack)
         for _ in range(N_WARPS):
-            moved, seen = pull(source, (moving[-1] > 0.3).astype(f32), flow)
-            weight = known * seen
+            moved, seen = pull(source, moving.valid, flow, 1)
+            weight = fixed.valid * mask * seen
             # A missing pixel takes the other image's value, so that it makes no edge.
-            both = np.where(fixed[-1] > 0.3, target + seen * (moved[0] - target) / 2, moved[0])
+            both = np.where(fixed.valid, target + seen * (moved[0] - target) / 2, moved[0])
             gradient = np.stack(np.gradient(both)) * weight
             offset = (moved[0] - target) * weight - (gradient * flow).sum(axis=0)
             _iterate(gradient, offset, 1 / (ALPHA**2 + (gradient**2).sum(axis=0)), flow)

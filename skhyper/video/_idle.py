@@ -1,13 +1,15 @@
 """IDLE modeling: split a video into motion and intensity change."""
 
+import copy
 import math
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from .._core import (
+from skhyper._core import (
     Array,
     Bands,
     Bools,
@@ -16,32 +18,34 @@ from .._core import (
     Ints,
     Spectra,
     SpectralEstimator,
+    allocate,
     check_choice,
     check_number,
     fitting,
     fold,
+    imaging,
+    is_dataarray,
     no_valid_pixels,
+    ordered_dims,
+    single_threaded_blas,
     valid_pixels,
 )
-from ._features import GrayFeatures, SpectralFeatures, mean_spectrum, nearest_bands, steadiest_bands
-from ._frames import check_frame_shape, each_frame, first_frame, track_frames, warn_of_frames
-from ._holons import MAX_HOLONS, Solver, find_holons, without_specks
-from ._horn_schunck import horn_schunck_flow
-from ._labeled import Labels, bilinear, labeled, model_dataset
-from ._spectral_flow import spectral_flow
-from ._tracker import Motion, Tracker, intensity, is_blank
+
+from ._features import mean_spectrum, nearest_bands, steadiest_bands
+from ._frames import appended, check_frames, each_frame, lazy_frames, warn_of_frames
+from ._holons import MAX_HOLONS, find_holons, without_specks
+from ._labeled import Coords, bilinear, coords_of, labeled, model_dataset, placed
+from ._tracker import Motion, Tracker, good_part, intensity, is_blank, without
 
 if TYPE_CHECKING:
     import xarray as xr
 
-
-SOLVERS: dict[str, Solver] = {"spectral": spectral_flow, "horn-schunck": horn_schunck_flow}
 DIRECTIONS = ("d_row", "d_col")
 MIN_SIDE = 4
 
 
-def _given_holons(holons: ArrayLike, spectra: Spectra) -> tuple[Array, Ints]:
-    """Return a label image on the grid of the frames, and the same numbered from 0."""
+def _given_holons(holons: ArrayLike, spectra: Spectra) -> Array:
+    """Return the parameter `holons` as a label image on the grid of the frames."""
     given, shape = np.asanyarray(holons), spectra.shape[-2:]
     whole = given.dtype.kind in "iub" or (given.dtype.kind == "f" and (given == given // 1).all())
     if given.size != math.prod(shape) or given.ndim < 2 or not whole or np.ma.is_masked(given):
@@ -50,12 +54,12 @@ def _given_holons(holons: ArrayLike, spectra: Spectra) -> tuple[Array, Ints]:
             f"holons is {found}; give None, 'auto' or whole numbers of the shape {shape}, with no "
             "NaN or mask."
         )
-    image = spectra if len(spectra.shape) == 2 else Spectra.of(first_frame(spectra))
-    given = np.array(image.align(holons, "holons")).reshape(shape)
-    labels, numbers = np.unique(given, return_inverse=True)
-    if len(labels) > MAX_HOLONS:
-        raise ValueError(f"holons has {len(labels)} labels; give at most {MAX_HOLONS}.")
-    return given, without_specks(numbers.reshape(shape))
+    if len(spectra.shape) == 3:
+        X = spectra.source
+        spectra = Spectra.of(X.isel({ordered_dims(X)[0]: 0}) if is_dataarray(X) else X[0])
+    if (n := len(np.unique(given))) > MAX_HOLONS:
+        raise ValueError(f"holons has {n} labels; give at most {MAX_HOLONS}.")
+    return np.array(spectra.align(holons, "holons")).reshape(shape)
 
 
 class IDLEMotionCompensator(
@@ -88,22 +92,25 @@ class IDLEMotionCompensator(
         The number of frames fitted so far.
     flow_ : ndarray of shape (n_frames, rows, cols, 2)
         Their `flow`, as float32.
-    lost_ : ndarray of shape (n_frames, rows, cols)
-        True where a pixel has left the view, is hidden by another holon, or is missing.
+    intensity_, lost_ : ndarray of shape (n_frames, rows, cols)
+        The mean of each morphed pixel's good bands; NaN and True where the pixel has left the
+        view, is hidden by another holon, is missing or has no flow.
+    coords_ : dict
+        The coordinates of the fitted frames and of their grid, for the bilinear models.
     gray_bands_ : ndarray of int
         The indices of the bands in the gray image; only for ``"horn-schunck"``.
 
-    See Also
-    --------
-    VideoModel : This step followed by models of the known and the unknown variation.
-
     Notes
     -----
+    X is a video (n_frames, rows, cols, n_bands) or one frame, and is read frame by frame. Results
+    keep its container and labels, and are lazy if it is backed by Dask.
+
     A frame is a displaced local intensity image plus error, ``I = D(L) + E``. With the flow ``F``,
     `transform` gives ``L(o) = I(o + F(o))``, interpolated bilinearly with the same weights in
     every band. That averages noise, so estimate noise (as `NAPCA` does) before morphing.
 
-    A blank frame has no flow: it is missing throughout, with a warning.
+    A frame or holon that is blank, or matches nothing in the reference, has no flow: it is missing
+    throughout, with a warning. Bad bands and undeclared fill values do not affect the flow.
 
     References
     ----------
@@ -121,10 +128,9 @@ class IDLEMotionCompensator(
     [2.0, 3.0]
     """
 
-    _tracker_: Tracker
-    _labels_: Labels
-    _motions_: tuple[Motion, ...]
-    _intensities_: tuple[Floats, ...]
+    flow_: Floats
+    intensity_: Floats
+    coords_: Coords
 
     def __init__(
         self,
@@ -139,6 +145,21 @@ class IDLEMotionCompensator(
         self.method = method
         self.gray_bands = gray_bands
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {name: state[name] for name in state if name not in ("_tracker_", "_numbers_")}
+
+    @cached_property
+    def _tracker_(self) -> Tracker:
+        with single_threaded_blas():
+            return Tracker(self.reference_, self._bands_in_.good, vars(self).get("gray_bands_"))
+
+    @cached_property
+    def _numbers_(self) -> Ints:
+        """The holons that are followed, numbered from 0."""
+        numbers = np.unique(self.holons_, return_inverse=True)[1]
+        return without_specks(numbers.reshape(self.holons_.shape))
+
     def _read_reference(self, spectra: Spectra) -> Floats:
         if np.ndim(self.reference) == 0:
             n = spectra.n_frames
@@ -150,15 +171,17 @@ class IDLEMotionCompensator(
             if given.n_frames > 1:
                 raise ValueError(f"reference has {given.n_frames} frames; give one, or an index.")
             frame = given.frame()
-            check_frame_shape(spectra, frame.shape)
+            check_frames(spectra, frame.shape, spectra.bands)
+            check_frames(given, frame.shape, spectra.bands, "reference")
         if min(frame.shape[:2]) < MIN_SIDE:
             raise ValueError(
                 f"The frames have the shape {frame.shape[:2]}; motion needs at least {MIN_SIDE} "
                 "rows and columns."
             )
-        if is_blank(frame):
-            if not valid_pixels(frame).any():
-                cause = no_valid_pixels(Spectra.of(frame).with_bands(spectra.bands))
+        if is_blank(part := good_part(frame, spectra.bands.good)):
+            if not valid_pixels(part).any():
+                bands = spectra.bands.take(spectra.bands.good)
+                cause = no_valid_pixels(Spectra.of(part).with_bands(bands))
                 raise ValueError(f"The reference frame cannot be used. {cause}")
             raise ValueError(
                 "The reference frame is blank, so there is nothing to follow; choose another with "
@@ -167,188 +190,143 @@ class IDLEMotionCompensator(
         return np.array(frame)
 
     def _start(self, spectra: Spectra) -> None:
-        check_choice("method", self.method, SOLVERS)
-        solve = SOLVERS[self.method]
-        self.reference_ = reference = self._read_reference(spectra)
-        features: SpectralFeatures | GrayFeatures
-        if self.method == "spectral":
-            features = SpectralFeatures(reference)
-        else:
-            if self.gray_bands is None:
-                means = np.array(each_frame(spectra, lambda k, frame: mean_spectrum(frame)))
-                self.gray_bands_ = steadiest_bands(means, reference)
-            else:
-                self.gray_bands_ = nearest_bands(self.gray_bands, spectra.bands)
-            features = GrayFeatures(reference, self.gray_bands_)
+        check_choice("method", self.method, ("spectral", "horn-schunck"))
+        self.reference_, good = self._read_reference(spectra), spectra.bands.good
+
+        def shown(frame: Floats) -> Floats:
+            part = good_part(frame, good)
+            return without(part, imaging.fill_pixels(part))
+
+        if self.method == "horn-schunck" and self.gray_bands is not None:
+            self.gray_bands_ = nearest_bands(self.gray_bands, spectra.bands)
+        elif self.method == "horn-schunck":
+            means = np.array(each_frame(spectra, lambda k, frame: mean_spectrum(shown(frame))))
+            self.gray_bands_ = np.flatnonzero(good)[steadiest_bands(means, shown(self.reference_))]
 
         if self.holons is None:
-            self.holons_ = holons = np.zeros(reference.shape[:2], int)
+            self.holons_ = np.zeros(self.reference_.shape[:2], int)
         elif isinstance(self.holons, str) and self.holons == "auto":
-            frames = np.arange(spectra.n_frames)
+            frames, tracker = np.arange(spectra.n_frames), self._tracker_
             if np.ndim(self.reference) == 0:
                 distances = np.abs(frames - frames[np.asarray(self.reference)])
                 frames = np.argsort(distances, kind="stable")[1:]
-            probes = (part[-1] for part in np.array_split(frames, 3) if len(part))
-            pairs = [features(x) for x in map(spectra.frame, probes) if not is_blank(x)]
-            self.holons_ = holons = find_holons(solve, reference, pairs)
+            probes = (shown(spectra.frame(k[-1])) for k in np.array_split(frames, 3) if len(k))
+            pairs = [tracker.features(probe) for probe in probes if not is_blank(probe)]
+            self.holons_ = find_holons(tracker.solve, shown(self.reference_), pairs)
         else:
-            self.holons_, holons = _given_holons(self.holons, spectra)
-        self._tracker_ = Tracker(reference, features, solve, holons)
-        self._motions_, self._intensities_ = (), ()
+            self.holons_ = _given_holons(self.holons, spectra)
 
-    def _add(self, X: Cube) -> Spectra:
-        first = "_tracker_" not in vars(self)
+    def _motion(self, frame: Floats) -> Motion:
+        return self._tracker_(frame, self._numbers_)
+
+    def _fitted_motion(self, k: int) -> Motion:
+        return Motion(self.flow_[k], np.isnan(self.intensity_[k]))
+
+    def _add(self, X: Cube) -> Self:
+        first = "flow_" not in vars(self)
         spectra = fold(self, X, reset=first, needs="image")
         if first:
             self._start(spectra)
-        check_frame_shape(spectra, self.reference_.shape)
+        check_frames(spectra, self.reference_.shape, self._bands_in_)
+        flows = allocate((spectra.n_frames, *self.holons_.shape, 2), np.float32)
+        means, good = allocate((*flows.shape[:-1], 1), spectra.dtype), self._tracker_.good
 
-        def track(k: int, frame: Floats) -> tuple[Motion, Floats]:
-            motion = self._tracker_(frame)
-            return motion, motion.morph(intensity(frame)[..., None])[..., 0]
+        def track(k: int, frame: Floats) -> str:
+            motion = self._motion(frame)
+            flows[k] = motion.flow
+            motion.morph(intensity(good_part(frame, good))[..., None], means[k])
+            return motion.problem
 
-        motions, intensities = zip(*each_frame(spectra, track), strict=True)
-        warn_of_frames(motions)
-        self._motions_, self._intensities_ = (
-            self._motions_ + motions,
-            self._intensities_ + intensities,
-        )
-        labels = Labels.of(spectra)
-        self._labels_ = labels if first else self._labels_.extended(labels)
-        self.n_frames_seen_ = len(self._motions_)
-        return spectra
+        warn_of_frames(each_frame(spectra, track))
+        self.flow_ = appended(vars(self).get("flow_"), flows)
+        self.intensity_ = appended(vars(self).get("intensity_"), means[..., 0])
+        self.coords_ = coords_of(spectra, vars(self).get("coords_"))
+        self.n_frames_seen_ = len(self.flow_)
+        return self
 
     @fitting
     def fit(self, X: Cube, y: Any = None) -> Self:
-        """Take the reference, and estimate the motion of every frame.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_frames, rows, cols, n_bands) or (rows, cols, n_bands)
-            A video or one frame. It is read frame by frame.
-        y : ignored
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
-        self._add(X)
-        return self
+        """Take the reference, and estimate the motion of every frame of X."""
+        return self._add(X)
 
     @fitting
     def partial_fit(self, X: Cube, y: Any = None) -> Self:
-        """Add frames to `flow_` and to the bilinear models; the first call sets the reference.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_frames, rows, cols, n_bands) or (rows, cols, n_bands)
-            The next frames.
-        y : ignored
-
-        Returns
-        -------
-        self
-            The updated estimator.
-        """
-        self._add(X)
-        return self
+        """Add frames to `flow_` and to the bilinear models; the first call sets the reference."""
+        return self._add(X)
 
     def _open(self, X: Cube) -> Spectra:
         self._check_fitted()
         spectra = fold(self, X, reset=False, needs="image")
-        check_frame_shape(spectra, self.reference_.shape)
+        check_frames(spectra, self.reference_.shape, self._bands_in_)
         return spectra
 
+    def _track(self, spectra: Spectra, output: str, first: int | None = None) -> Any:
+        """Return the "flow", "morph" or "change" of new frames, or of fitted ones from `first`."""
+        n_outputs, good = 2 if output == "flow" else spectra.n_bands, self._tracker_.good
+        if spectra.is_dask:
+            fitted = copy.copy(self)  # a refit before the result is computed must not change it
+            return lazy_frames(
+                spectra,
+                lambda k, x: fitted._track(Spectra.of(x), output, None if first is None else k),
+                n_outputs,
+            )
+        out = allocate((spectra.n_frames, *self.holons_.shape, n_outputs), spectra.dtype)
+
+        def work(k: int, frame: Floats) -> str:
+            motion = self._motion(frame) if first is None else self._fitted_motion(first + k)
+            if output == "flow":
+                out[k] = motion.flow
+            else:
+                motion.morph(frame, out[k], good)
+            if output == "change":
+                with np.errstate(invalid="ignore"):
+                    out[k] -= self.reference_
+                out[k, ~valid_pixels(self._tracker_.reference)] = np.nan
+            return motion.problem
+
+        warn_of_frames(each_frame(spectra, work))
+        return out.reshape(*spectra.shape, -1)
+
     def transform(self, X: Cube) -> Cube:
-        """Morph frames, fitted or new, back onto the reference.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_frames, rows, cols, n_bands) or (rows, cols, n_bands)
-            A video or one frame.
-
-        Returns
-        -------
-        array-like of the shape of X
-            With the labels of X; lazy if X is backed by Dask. Lost pixels are NaN.
-        """
+        """Morph frames, fitted or new, back onto the reference; lost pixels are NaN."""
         spectra = self._open(X)
-        return spectra.wrap(track_frames(spectra, self._tracker_, "morph"))
+        return spectra.wrap(self._track(spectra, "morph"))
 
     def fit_transform(self, X: Cube, y: Any = None, **fit_params: Any) -> Cube:
-        """Do `fit` and `transform`, with one estimate of the motion for both.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_frames, rows, cols, n_bands) or (rows, cols, n_bands)
-            A video or one frame.
-        y : ignored
-        **fit_params
-            Passed to `fit`.
-
-        Returns
-        -------
-        array-like of the shape of X
-            The morphed frames.
-        """
+        """Do `fit` and `transform`, with one estimate of the motion for both."""
         spectra = self.fit(X, y, **fit_params)._open(X)
-        return spectra.wrap(track_frames(spectra, self._tracker_, "morph", self._motions_))
+        return spectra.wrap(self._track(spectra, "morph", first=0))
 
     def flow(self, X: Cube) -> Cube:
-        """Return the motion from the reference to each frame, in pixels.
+        """Return the motion (..., rows, cols, 2) from the reference to each frame, in pixels.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_frames, rows, cols, n_bands) or (rows, cols, n_bands)
-            A video or one frame.
-
-        Returns
-        -------
-        array-like of shape (..., rows, cols, 2)
-            ``(d_row, d_col)``: the frame shows at ``(r + d_row, c + d_col)`` what the reference
-            shows at ``(r, c)``. The flow of a lost pixel is extrapolated from its neighbors.
+        The frame shows at ``(r + d_row, c + d_col)`` what the reference shows at ``(r, c)``. The
+        flow of a pixel that is out of view, hidden or missing is extrapolated from its neighbors.
         """
         spectra = self._open(X)
-        return spectra.wrap(track_frames(spectra, self._tracker_, "flow"), Bands.named(DIRECTIONS))
+        return spectra.wrap(self._track(spectra, "flow"), Bands.named(DIRECTIONS))
 
     def intensity_change(self, X: Cube) -> Cube:
-        """Return the morphed frames less the reference: the change that is not motion.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_frames, rows, cols, n_bands) or (rows, cols, n_bands)
-            A video or one frame.
-
-        Returns
-        -------
-        array-like of the shape of X
-            NaN for pixels that are lost, or missing in the reference.
-        """
+        """Return the morphed frames less the reference: the change that is not motion."""
         spectra = self._open(X)
-        return spectra.wrap(track_frames(spectra, self._tracker_, "change"))
-
-    @property
-    def flow_(self) -> Floats:
-        """The flow of the fitted frames."""
-        self._check_fitted()
-        return np.stack([motion.flow for motion in self._motions_])
+        return spectra.wrap(self._track(spectra, "change"))
 
     @property
     def lost_(self) -> Bools:
         """The pixels of the reference that each fitted frame does not show."""
         self._check_fitted()
-        return np.asarray(np.isnan(self._intensities_))
+        return np.asarray(np.isnan(self.intensity_))
 
     def _bilinear(self, values: Floats, n_components: int, dims: tuple[str, ...]) -> "xr.Dataset":
         check_number("n_components", n_components, 1, integer=True)
-        shown = np.array([not motion.blank for motion in self._motions_])
+        lost = self.lost_
+        shown = ~lost.all(axis=(1, 2))
         if n_components > shown.sum():
             raise ValueError(
                 f"n_components={n_components} exceeds the {shown.sum()} frames that are fitted "
                 "and not blank; choose fewer, or fit more frames."
             )
-        kept = ~self.lost_[shown].any(axis=0) & valid_pixels(self.reference_)
+        kept = ~lost[shown].any(axis=0) & valid_pixels(self._tracker_.reference)
         if not kept.any():
             raise ValueError("No pixel is in view in every frame; fit a shorter run of frames.")
         table = values[shown][:, kept]
@@ -356,25 +334,17 @@ class IDLEMotionCompensator(
         loadings = np.full((n_components, *values.shape[1:]), np.nan)
         scores[shown], found, shares = bilinear(table.reshape(len(table), -1), n_components)
         loadings[:, kept] = found.reshape(n_components, *table.shape[1:])
-        maps = self._labels_.placed(labeled(loadings, ("component", *dims)))
-        return model_dataset(scores, maps, shares, self._labels_)
+        maps = placed(labeled(loadings, ("component", *dims)), self.coords_)
+        return model_dataset(scores, maps, shares, self.coords_)
 
     def motion_model(self, n_components: int = 2, *, direction: str = "both") -> "xr.Dataset":
         """Return the bilinear model of the fitted flows, over the pixels that are never lost.
 
-        Parameters
-        ----------
-        n_components : int, default=2
-            The number of terms. The flows are not centered, so the reference has the score 0.
-        direction : {"both", "row", "col"}, default="both"
-            Which parts of the flow to model: both, the vertical or the horizontal one.
-
-        Returns
-        -------
-        xarray.Dataset
-            ``scores`` (frame, component), ``loadings`` (component, row, col, and for both
-            directions band) and ``explained_variance_ratio``.
+        `direction` is "both", "row" or "col". The Dataset holds ``scores`` (frame, component),
+        ``loadings`` (component, row, col, and for both directions band) and
+        ``explained_variance_ratio``. Nothing is centered, so the reference has the score 0.
         """
+        self._check_fitted()
         check_choice("direction", direction, ("both", "row", "col"))
         if direction == "both":
             model = self._bilinear(self.flow_, n_components, ("row", "col", "band"))
@@ -383,19 +353,7 @@ class IDLEMotionCompensator(
         return self._bilinear(part, n_components, ("row", "col"))
 
     def intensity_model(self, n_components: int = 2) -> "xr.Dataset":
-        """Return the bilinear model of the fitted frames' intensity change, averaged over bands.
-
-        Parameters
-        ----------
-        n_components : int, default=2
-            The number of terms. The changes are not centered, so the reference has the score 0.
-
-        Returns
-        -------
-        xarray.Dataset
-            ``scores`` (frame, component), ``loadings`` (component, row, col) and
-            ``explained_variance_ratio``. Pixels that are lost in any frame have NaN loadings.
-        """
+        """Return the same model as `motion_model` of the change in `intensity_`."""
         self._check_fitted()
-        change = np.stack(self._intensities_) - intensity(self.reference_)
+        change = self.intensity_ - intensity(self._tracker_.reference)
         return self._bilinear(change, n_components, ("row", "col"))

@@ -1,68 +1,55 @@
 """The labels of a video, and bilinear models of its frames as labeled arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
-from .._core import Array, Floats, Ints, Spectra, fix_signs, is_dataarray, ordered_dims
+from skhyper._core import Array, Floats, Ints, Spectra, fix_signs, is_dataarray, ordered_dims
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-@dataclass(frozen=True)
-class Labels:
-    """The labels of a video that its models keep.
+class Coords(TypedDict):
+    """The labels of a video that its models keep."""
 
-    Attributes
-    ----------
-    frames : dict
-        The values and attributes of each coordinate with one value a frame, such as a time.
-    grid : dict
-        The dimensions, values and attributes of the coordinates that all frames share.
-    attrs : dict
-        The attributes that hold for a map, such as its place on the ground.
-    """
+    frames: dict[Any, tuple[Array, dict[Any, Any]]]  # values and attributes, as of a time
+    grid: dict[Any, tuple[Any, ...]]  # dimensions, values and attributes; shared by all frames
+    attrs: dict[Any, Any]  # those that hold for a map, such as its place on the ground
 
-    frames: dict[Any, tuple[Array, dict[Any, Any]]] = field(default_factory=dict)
-    grid: dict[Any, tuple[Any, ...]] = field(default_factory=dict)
-    attrs: dict[Any, Any] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, spectra: Spectra) -> "Labels":
-        """Return the labels of a video, or of one frame, whose scalar coordinates are its own."""
-        if not is_dataarray(spectra.source):
-            return cls()
+def coords_of(spectra: Spectra, earlier: Coords | None) -> Coords:
+    """Return the labels of frames, after `earlier` ones; only those that all have are kept."""
+    frames, grid, attrs = {}, {}, {}
+    if is_dataarray(spectra.source):
         maps = spectra.wrap(np.broadcast_to(np.uint8(0), spectra.shape))
-        dims = ordered_dims(spectra.source)
+        dims, attrs = ordered_dims(spectra.source), maps.attrs
         axes = {dims[-3]: "row", dims[-2]: "col"}
-        frames, grid = {}, {}
         for name, coord in maps.coords.variables.items():
-            if coord.dims == dims[:-3]:
+            if coord.dims == dims[:-3]:  # for one frame, these are its scalar coordinates
                 frames[name] = np.array(coord.values, ndmin=1), dict(coord.attrs)
             elif axes.keys() >= set(coord.dims):
                 grid[name] = [axes[dim] for dim in coord.dims], coord.values, dict(coord.attrs)
-        return cls(frames, grid, maps.attrs)
+    if earlier is None:
+        return Coords(frames=frames, grid=grid, attrs=attrs)
+    frames = {
+        name: (np.concatenate([values, frames[name][0]]), own)
+        for name, (values, own) in earlier["frames"].items()
+        if name in frames
+    }
+    return Coords(frames=frames, grid=earlier["grid"], attrs=earlier["attrs"])
 
-    def extended(self, new: "Labels") -> "Labels":
-        """Append the labels of new frames; only those that every frame has are kept."""
-        frames = {
-            name: (np.concatenate([values, new.frames[name][0]]), attrs)
-            for name, (values, attrs) in self.frames.items()
-            if name in new.frames
-        }
-        return replace(self, frames=frames)
 
-    def at(self, index: int | Ints) -> dict[Any, tuple[Array, dict[Any, Any]]]:
-        """Return the coordinates of some frames."""
-        return {name: (values[index], attrs) for name, (values, attrs) in self.frames.items()}
+def of_frames(coords: Coords, index: int | Ints) -> dict[Any, tuple[Array, dict[Any, Any]]]:
+    """Return the coordinates of some frames."""
+    return {name: (values[index], attrs) for name, (values, attrs) in coords["frames"].items()}
 
-    def placed(self, maps: "xr.DataArray") -> "xr.DataArray":
-        """Return maps that lie on ``row`` and ``col`` with the coordinates of the grid."""
-        grid = {name: coord for name, coord in self.grid.items() if name not in maps.coords}
-        return maps.assign_coords(grid).assign_attrs(self.attrs)
+
+def placed(maps: "xr.DataArray", coords: Coords) -> "xr.DataArray":
+    """Return maps that lie on ``row`` and ``col`` with the coordinates of the grid."""
+    grid = {name: coord for name, coord in coords["grid"].items() if name not in maps.coords}
+    return maps.assign_coords(grid).assign_attrs(coords["attrs"])
 
 
 def labeled(values: Array, dims: Sequence[str], **coords: dict[str, Any]) -> "xr.DataArray":
@@ -95,14 +82,14 @@ def bilinear(table: Floats, n_components: int) -> tuple[Floats, Floats, Floats]:
 
 
 def model_dataset(
-    scores: Floats, loadings: "xr.DataArray", shares: Floats, labels: Labels
+    scores: Floats, loadings: "xr.DataArray", shares: Floats, coords: Coords
 ) -> "xr.Dataset":
     """Return the three parts of a bilinear model of frames as one Dataset."""
     import xarray as xr
 
     return xr.Dataset(
         {
-            "scores": labeled(scores, ("frame", "component"), frame=labels.frames),
+            "scores": labeled(scores, ("frame", "component"), frame=coords["frames"]),
             "loadings": loadings,
             "explained_variance_ratio": ("component", shares),
         }

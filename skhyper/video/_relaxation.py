@@ -1,29 +1,29 @@
 """The smoothness of a flow, and the linear system that weighs it against the images.
 
 What is penalized is not the slope of the flow but its departure from the slope nearby, so that
-stretching and turning cost nothing.
+stretching and turning cost nothing. A link is the weight of that penalty between a pixel and the
+next one down or across.
 """
 
 import numpy as np
 
-from .._core import kernel
-from ._planes import Planes, blur, f32, unweighted, weighted
+from skhyper._core import imaging, kernel
+from skhyper._core.imaging import Planes, f32
 
-STIFFNESS = 1.5
 KINK = 0.05  # a departure, in pixels per pixel, from which the penalty grows only linearly
 TEAR = 0.2  # a slope that is more likely the edge of an object than a stretch
-ROUGH = 0.15  # motion that is smoother than this is held more firmly, ...
-SMOOTHEST = 0.02  # ... up to this limit
-NEARBY = (1, 2, 4)
-JITTER = 0.15  # detail of the flow, in pixels, that is more likely noise than motion
+ROUGH = 0.15  # where the departures are smaller than this, the links are made stronger
+SMOOTHEST = 0.02  # added to the departures, which limits that strength
+NEARBY = (1, 2, 4)  # the steps of the blur that gives the slope nearby
+JITTER = 0.05  # detail of the flow, in pixels, that is more likely noise than motion
 N_SWEEPS = 20
 MAX_STEP = 1.5  # the linearization holds no further
-UNSEEN = 0.01  # the say of a pixel that has nothing to match
+UNSEEN = 0.01  # the weight of a pixel that has nothing to match
 
 
 @kernel
 def _slopes(flow: Planes, seen: Planes) -> tuple[Planes, Planes]:
-    """Return both parts' slopes down, then across, and a weighted stack of them to average."""
+    """Return the flow's slopes down, then across, and a `weighted` stack of them to average."""
     _, n_rows, n_cols = flow.shape
     slopes, stack = np.zeros((4, n_rows, n_cols), f32), np.empty((5, n_rows, n_cols), f32)
     for i in range(n_rows):
@@ -45,38 +45,26 @@ def _slopes(flow: Planes, seen: Planes) -> tuple[Planes, Planes]:
 
 
 @kernel
-def _bend(slopes: Planes, nearby: Planes, links: Planes) -> tuple[Planes, Planes]:
-    """Turn slopes into departures; return the links that these weaken, and their squared sum."""
+def _links(slopes: Planes, nearby: Planes, stiffness: float) -> tuple[Planes, Planes]:
+    """Turn slopes into departures, in place; return the links, and the squared departures."""
     _, n_rows, n_cols = slopes.shape
-    weakened, squares = np.empty(links.shape, f32), np.zeros((n_rows, n_cols), f32)
+    links, squares = np.empty((2, n_rows, n_cols), f32), np.zeros((n_rows, n_cols), f32)
     for i in range(n_rows):
         for p in range(4):
             for j in range(n_cols):
                 slopes[p, i, j] -= nearby[p, i, j] / nearby[4, i, j]
         for axis in range(2):
             for j in range(n_cols):
-                a, b = slopes[2 * axis, i, j], slopes[2 * axis + 1, i, j]
-                squares[i, j] += a * a + b * b
-                softening = np.sqrt(f32(1) + (a * a + b * b) * f32(KINK**-2))
-                weakened[axis, i, j] = f32(STIFFNESS) * links[axis, i, j] / softening
-    return weakened, squares
-
-
-def smoothness(flow: Planes, seen: Planes, links: Planes, adapt: bool) -> tuple[Planes, Planes]:
-    """Return the strength of each pixel's links down and across, and the flow's departures."""
-    slopes, stack = _slopes(flow, seen)
-    links, squares = _bend(slopes, blur(stack, *NEARBY), links)
-    if adapt:
-        stack = np.stack([squares * seen, seen + f32(UNSEEN)])
-        overall = stack[0].sum() / stack[1].sum()
-        roughness = np.sqrt((unweighted(blur(stack, *NEARBY))[0] + overall) / 2)
-        links *= 1 + (ROUGH / (roughness + SMOOTHEST)) ** 2
-    return links, slopes
+                square = slopes[2 * axis, i, j] ** 2 + slopes[2 * axis + 1, i, j] ** 2
+                squares[i, j] += square
+                links[axis, i, j] = f32(stiffness) / np.sqrt(f32(1) + square * f32(KINK**-2))
+    links[0, -1] = links[1, :, -1] = 0
+    return links, squares
 
 
 @kernel
 def _sweep(system: Planes, links: Planes, now: Planes, before: Planes, n: int, gain: float) -> None:
-    """Overwrite `before` with one Jacobi step from `now`; all have a margin of a row, `n`."""
+    """Overwrite `before` with one Jacobi step from `now`; planes are flat, with a margin of `n`."""
     u, v, u_out, v_out = now[0], now[1], before[0, n:], before[1, n:]
     u_left, u_right, u_down = u[n - 1 :], u[n + 1 :], u[2 * n :]
     v_left, v_right, v_down = v[n - 1 :], v[n + 1 :], v[2 * n :]
@@ -104,26 +92,21 @@ def _system(tensor: Planes, links: Planes, departures: Planes, n: int) -> tuple[
         inverse = f32(1) / (max(yy * xx - yx * yx, f32(0)) + hold * (yy + xx + hold))
         system[0, j], system[1, j] = (xx + hold) * inverse, -yx * inverse
         system[2, j] = (yy + hold) * inverse
-    from_up, to_down, from_left, to_right = (
-        forces[0],
-        forces[0, n:],
-        forces[1, n - 1 :],
-        forces[1, n:],
-    )
+    from_up, to_down = forces[0], forces[0, n:]
+    from_left, to_right = forces[1, n - 1 :], forces[1, n:]
     for c in range(2):
         for j in range(size):
             to_down[j], to_right[j] = down[j] * departures[c, j], right[j] * departures[c + 2, j]
         for j in range(size):
-            system[3 + c, j] = (
-                to_down[j] - from_up[j] + to_right[j] - from_left[j] - tensor[3 + c, j]
-            )
+            pull = to_down[j] - from_up[j] + to_right[j] - from_left[j]
+            system[3 + c, j] = pull - tensor[3 + c, j]
     return system, padded
 
 
 @kernel
-def _solve(system: Planes, links: Planes, n: int, flow: Planes) -> None:
-    """Add the solution to the flow; Chebyshev's weights make the sweeps converge much faster."""
-    size = flow.shape[1]
+def _solve(system: Planes, links: Planes, n: int, flow: Planes) -> Planes:
+    """Return the flow plus the solution; Chebyshev's weights speed up the sweeps."""
+    size, flow = flow.shape[1], flow.copy()
     now, before = np.zeros((2, size + 2 * n), f32), np.zeros((2, size + 2 * n), f32)
     radius, gain = (1 - 2.5 / N_SWEEPS**2) ** 2, 1.0
     for sweep in range(N_SWEEPS):
@@ -135,24 +118,29 @@ def _solve(system: Planes, links: Planes, n: int, flow: Planes) -> None:
         for j in range(size):  # the mean of two sweeps cancels their checkerboard
             step = (last[j] + previous[j]) * f32(0.5)
             flow[c, j] += min(max(step, f32(-MAX_STEP)), f32(MAX_STEP))
+    return flow
 
 
-def relax(tensor: Planes, links: Planes, departures: Planes, flow: Planes) -> None:
-    """Move the flow, in place, to the minimum of the linearized mismatch and the smoothness."""
-    n_cols = flow.shape[2]
-    tensor, links, departures, flow = (
-        planes.reshape(len(planes), -1) for planes in (tensor, links, departures, flow)
-    )
-    _solve(*_system(tensor, links, departures, n_cols), n_cols, flow)
+def relax(tensor: Planes, flow: Planes, seen: Planes, stiffness: float, adapt: bool) -> Planes:
+    """Return the flow that minimizes the linearized mismatch plus the penalty.
+
+    With `adapt`, the penalty grows where the motion has proved smooth.
+    """
+    departures, stack = _slopes(flow, seen)
+    links, squares = _links(departures, imaging.blur(stack, *NEARBY), stiffness)
+    if adapt:
+        stack = np.array([squares * seen, seen + f32(UNSEEN)])
+        (total, count), nearby = stack.sum(axis=(1, 2)), imaging.blur(stack, *NEARBY)
+        roughness = np.sqrt((nearby[0] / nearby[1] + total / count) / 2)
+        links *= 1 + (ROUGH / (roughness + SMOOTHEST)) ** 2
+    *terms, flat = (x.reshape(len(x), -1) for x in (tensor, links, departures, flow))
+    system, links = _system(terms[0], terms[1], terms[2], flow.shape[2])
+    return _solve(system, links, flow.shape[2], flat).reshape(flow.shape)
 
 
 def without_jitter(flow: Planes) -> Planes:
     """Remove the flow's fine detail where that is faint; filtering twice spares its curvature."""
-
-    def smoothed(planes: Planes) -> Planes:
-        return unweighted(blur(weighted(planes), *NEARBY, 2 * NEARBY[-1]))
-
-    detail = flow - smoothed(flow)
-    detail -= smoothed(detail)
-    power = smoothed((detail**2).sum(axis=0, keepdims=True)) / f32(JITTER**2)
+    detail = flow - imaging.smooth(flow, 1, 2, 3)
+    detail -= imaging.smooth(detail, 1, 2, 3)
+    power = imaging.smooth((detail**2).sum(axis=0, keepdims=True), 1, 2, 3) / f32(JITTER**2)
     return np.asarray(flow - detail / (1 + power**2))

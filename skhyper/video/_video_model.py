@@ -2,13 +2,13 @@
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin, clone
 
-from .._core import (
+from skhyper._core import (
     DIMS,
     Bands,
     Cube,
@@ -21,13 +21,17 @@ from .._core import (
     no_valid_pixels,
     valid_pixels,
 )
-from ..decomposition import OTFPTransformer
-from ..preprocessing import EMSC
-from ._frames import check_frame_shape, each_frame, map_lazily, warn_of_frames
+from skhyper._core.imaging import zero_bad_bands
+from skhyper.decomposition import OTFPTransformer
+from skhyper.preprocessing import EMSC
+
+from . import _trends
+from ._features import mean_spectrum
+from ._frames import appended, check_frames, each_frame, lazy_frames, warn_of_frames
 from ._idle import IDLEMotionCompensator
-from ._known import KnownVariation, Rebuild
-from ._labeled import Labels, labeled
-from ._results import Batch, VideoResults, residual_model
+from ._known import Rebuild, Residuals
+from ._labeled import coords_of, labeled
+from ._results import VideoResults, residual_model
 from ._tracker import Motion, is_blank
 
 
@@ -42,7 +46,8 @@ class VideoModel(TransformerMixin, VideoResults, auto_wrap_output_keys=None):
     """Model a video by its motion, its known variation and its unknown variation, after [1]_.
 
     Each frame is morphed onto the reference, fitted pixel by pixel with EMSC, and what that leaves
-    goes to OTFP. The video is read frame by frame; the model keeps a few numbers for each pixel.
+    goes to OTFP. X is a video (n_frames, rows, cols, n_bands) or one frame of absorbance, or of any
+    values on which constituents add up. It is read frame by frame, and may be memory-mapped.
 
     Parameters
     ----------
@@ -75,6 +80,10 @@ class VideoModel(TransformerMixin, VideoResults, auto_wrap_output_keys=None):
         has no say in that area. One that shows none of it is averaged over what it does show.
     loadings_ : DataArray of shape (n_terms + n_components, n_bands)
         The spectrum that each coefficient and score multiplies, along the dimension ``term``.
+    term_names_, term_weights_, maps_, bases_, sums_, coords_
+        What those results are made from: the EMSC terms and the matrix that gives their
+        coefficients; each frame's coefficients and scores; the mean residual and the patterns that
+        those scores refer to; the sums behind `trends_`; and the coordinates of the video.
 
     Notes
     -----
@@ -112,82 +121,85 @@ class VideoModel(TransformerMixin, VideoResults, auto_wrap_output_keys=None):
     def _start(self, spectra: Spectra) -> None:
         known = _step("known", self.known, EMSC())
         self.unknown_ = _step("unknown", self.unknown, OTFPTransformer(0.8, max_components=10))
+        good = spectra.bands.good
         if self.motion == "passthrough":
-            frames = map(spectra.frame, reversed(range(spectra.n_frames)))
-            usable = next((frame for frame in frames if not is_blank(frame)), None)
-            self.motion_, reference = None, spectra.frame(-1) if usable is None else usable
+            frames = (zero_bad_bands(spectra.frame(~k), good) for k in range(spectra.n_frames))
+            self.motion_ = None
+            reference = next((frame for frame in frames if not is_blank(frame)), spectra.frame(-1))
         else:
             self.motion_ = _step("motion", self.motion, IDLEMotionCompensator())
             reference = self.motion_.fit(spectra.source).reference_
+        reference = zero_bad_bands(reference, good)
         if not valid_pixels(reference).any():
             raise no_valid_pixels(Spectra.of(reference).with_bands(spectra.bands))
-        self._known_ = KnownVariation(known, labeled(reference, DIMS[3], band=spectra.bands.coords))
-        self.known_ = self._known_.emsc
-        self._shape_, self._batches_ = reference.shape, ()
+        if known.reference is None:
+            known.reference = mean_spectrum(reference)
+        image = labeled(reference, DIMS[3], band=spectra.bands.coords)
+        self.known_ = known.fit(image)
+        solver = clone(known).set_params(output="coefficients").fit(image)
+        self.term_names_ = solver.get_feature_names_out().tolist()
+        self.term_weights_ = solver.transform(np.eye(spectra.n_bands))  # it is linear
 
-    def _summarize(self, spectra: Spectra, motions: Sequence[Motion]) -> Batch:
-        leading, n_terms = (spectra.n_frames, *self._shape_[:2]), len(self._known_.names)
-        coefficients = allocate((*leading, n_terms), spectra.dtype)
-        scores = allocate((*leading, self.unknown_.n_components_), spectra.dtype)
-        mean, patterns, axes = residual_model(self.unknown_)
-        projection = self._known_.projection(axes)
+    def _summarize(self, spectra: Spectra, motion_of: Callable[[int, Floats], Motion]) -> Floats:
+        """Return the coefficients and scores of frames, on the grid of the reference."""
+        known, (basis, axes) = self._known, residual_model(self.unknown_)
+        projection, n_terms, good = known.projection(axes), len(known.names), self._bands_in_.good
+        maps = allocate(
+            (spectra.n_frames, *spectra.shape[-2:], projection.n_outputs), spectra.dtype
+        )
 
-        def summarize(k: int, frame: Floats) -> None:
+        def summarize(k: int, frame: Floats) -> str:
+            own = map_pixels(Spectra.of(zero_bad_bands(frame, good)), projection)
+            motion = motion_of(k, frame) if self.motion_ else None
             # Morphing is linear too, so it can wait until only a few values a pixel are left.
-            maps = map_pixels(Spectra.of(frame), projection)
-            maps = motions[k].morph(maps) if motions else maps
-            coefficients[k], scores[k] = maps[..., :n_terms], maps[..., n_terms:]
-            if self._known_.scaled:
-                scores[k] /= self._known_.divisor(maps)
-            scores[k] -= (mean @ axes).astype(scores.dtype)
+            maps[k] = motion.morph(own) if motion else own
+            maps[k, ..., n_terms:] /= known.scale(maps[k])
+            maps[k, ..., n_terms:] -= (basis[0] @ axes).astype(maps.dtype)
+            return motion.problem if motion else ""
 
-        each_frame(spectra, summarize)
-        if count := np.count_nonzero(coefficients[..., 0] < self.known_.min_gain):
+        warn_of_frames(each_frame(spectra, summarize))
+        if count := np.count_nonzero(maps[..., 0] < self.known_.min_gain):
             warnings.warn(
                 f"{count} pixels have a gain under min_gain={self.known_.min_gain} and are not "
                 "divided by it; mask the background if they belong to it.",
                 UserWarning,
                 stacklevel=2,
             )
-        return Batch(coefficients, scores, mean, patterns)
+        return maps
 
-    def _add(self, X: Cube) -> None:
-        first = "_batches_" not in vars(self)
-        spectra = fold(self, X, reset=first, needs="image")
-        if first:
+    def _add(self, X: Cube) -> Self:
+        before = dict(vars(self))
+        n_seen = before.get("n_frames_seen_", 0)
+        spectra = fold(self, X, reset=not n_seen, needs="image")
+        if not n_seen:
             self._start(spectra)
         else:  # on copies, so that a refused frame changes nothing
-            check_frame_shape(spectra, self._shape_)
-            self.motion_ = self.motion_ and copy.copy(self.motion_).partial_fit(X)
-            self.unknown_ = copy.copy(self.unknown_)
-        motions = self.motion_._motions_[-spectra.n_frames :] if self.motion_ else ()
-        morphed = np.empty(self._shape_, spectra.dtype)
+            check_frames(spectra, self.maps_.shape[1:], self._bands_in_)
+            self.motion_, self.unknown_ = copy.copy(self.motion_), copy.copy(self.unknown_)
+            if self.motion_:
+                vars(self.motion_).update(vars(before["motion_"]))  # a copy leaves out its caches
+                self.motion_.partial_fit(X)
+        idle: Any = self.motion_
+        good = self._bands_in_.good
+        residuals = Residuals(self._known, good)
         for k in range(spectra.n_frames):
-            frame = motions[k].morph(spectra.frame(k), morphed) if motions else spectra.frame(k)
-            self.unknown_.partial_fit(self._known_.residuals(frame))
+            frame = zero_bad_bands(spectra.frame(k), good)
+            frame = idle._fitted_motion(n_seen + k).morph(frame) if idle else frame
+            self.unknown_.partial_fit(map_pixels(Spectra.of(frame), residuals))
         # A second pass, since the loadings have changed under the earlier frames.
-        self._batches_ = (*self._batches_, self._summarize(spectra, motions))
-        labels = Labels.of(spectra)
-        self._labels_ = labels if first else self._labels_.extended(labels)
-        self.n_frames_seen_ = vars(self).get("n_frames_seen_", 0) + spectra.n_frames
+        maps = self._summarize(spectra, lambda k, frame: idle._fitted_motion(n_seen + k))
+        bases = np.tile(residual_model(self.unknown_)[0], (len(maps), 1, 1))
+        self.maps_ = appended(before.get("maps_"), maps)
+        self.bases_ = appended(before.get("bases_"), bases)
+        self.sums_ = _trends.updated(before.get("sums_"), self.maps_, self._trend_columns)
+        self.coords_ = coords_of(spectra, before.get("coords_"))
+        self.n_frames_seen_ = len(self.maps_)
+        return self
 
     @fitting
     def fit(self, X: Cube, y: Any = None) -> Self:
-        """Fit all three steps to a video, and keep the maps of its frames.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_frames, rows, cols, n_bands)
-            Absorbance, or any values on which constituents add up. May be memory-mapped or lazy.
-        y : ignored
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
-        self._add(X)
-        return self
+        """Fit all three steps to the frames of X, and keep their maps."""
+        return self._add(X)
 
     @fitting
     def partial_fit(self, X: Cube, y: Any = None) -> Self:
@@ -195,75 +207,37 @@ class VideoModel(TransformerMixin, VideoResults, auto_wrap_output_keys=None):
 
         Earlier frames are not read again. Their scores are turned onto the current loadings, and
         hold nothing of a pattern that the model learned after them.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_frames, rows, cols, n_bands) or (rows, cols, n_bands)
-            The next frames.
-        y : ignored
-
-        Returns
-        -------
-        self
-            The updated estimator.
         """
-        self._add(X)
-        return self
-
-    def _wrap(self, spectra: Spectra, batch: Batch) -> Cube:
-        values = np.concatenate([batch.coefficients, batch.scores], axis=-1)
-        return spectra.wrap(values, Bands.named(self.get_feature_names_out()))
+        return self._add(X)
 
     def transform(self, X: Cube) -> Cube:
-        """Return the coefficients and scores of frames, fitted or new.
+        """Return coefficients and scores (..., rows, cols, n_terms + n_components) of any frames.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_frames, rows, cols, n_bands) or (rows, cols, n_bands)
-            A video or one frame.
-
-        Returns
-        -------
-        array-like of shape (..., rows, cols, n_terms + n_components)
-            On the grid of the reference, in the container of X; lazy if X is backed by Dask.
+        They lie on the grid of the reference, in the container of X; lazy if X is backed by Dask.
         """
-        self._check_fitted()
+        names = Bands.named(self.get_feature_names_out())
         spectra = fold(self, X, reset=False, needs="image")
-        check_frame_shape(spectra, self._shape_)
+        check_frames(spectra, self.maps_.shape[1:], self._bands_in_)
         if spectra.is_dask:
-            names = Bands.named(self.get_feature_names_out())
             fitted = copy.copy(self)  # a refit before the result is computed must not change it
-            lazy = map_lazily(spectra, lambda k, frame: fitted.transform(frame), names.n)
-            return spectra.wrap(lazy, names)
-        motions = []
-        if self.motion_:
-            tracker = self.motion_._tracker_
-            motions = each_frame(spectra, lambda k, frame: tracker(frame))
-            warn_of_frames(motions)
-        return self._wrap(spectra, self._summarize(spectra, motions))
+            return spectra.wrap(
+                lazy_frames(spectra, lambda k, x: fitted.transform(x), names.n), names
+            )
+        idle: Any = self.motion_
+        return spectra.wrap(self._summarize(spectra, lambda k, x: idle._motion(x)), names)
 
     def fit_transform(self, X: Cube, y: Any = None, **fit_params: Any) -> Cube:
         """Do `fit`, and return the maps that it has made as `transform` would."""
-        return self.fit(X, y, **fit_params)._wrap(Spectra.of(X), self._batches_[0])
+        maps = self.fit(X, y, **fit_params).maps_.copy()
+        return Spectra.of(X).wrap(maps, Bands.named(self.get_feature_names_out()))
 
     def inverse_transform(self, X: Cube) -> Cube:
-        """Rebuild morphed frames from the output of `transform`.
-
-        Parameters
-        ----------
-        X : array-like of shape (..., n_terms + n_components)
-            Coefficients and scores.
-
-        Returns
-        -------
-        array-like of shape (..., n_bands)
-            In the container of X, with the band coordinates seen in `fit`.
-        """
+        """Rebuild morphed frames from the output of `transform`, with the bands seen in `fit`."""
         maps, n = Spectra.of(X), len(self.get_feature_names_out())
         if maps.n_bands != n:
             raise ValueError(
                 f"X has {maps.n_bands} values a pixel and the model has {n} coefficients and "
                 "scores; pass the output of transform, made after the last partial_fit."
             )
-        values = map_pixels(maps, Rebuild(self._known_, *residual_model(self.unknown_)[:2]))
+        values = map_pixels(maps, Rebuild(self._known, residual_model(self.unknown_)[0]))
         return maps.wrap(values, self._bands_in_)

@@ -127,24 +127,28 @@ def test_the_error_of_three_points_is_measured_and_can_be_refined_away(scene):
     assert worst_miss(refined.matrix_, matrix) < 0.25
 
 
-def test_points_that_contradict_each_other_or_the_images_are_refused(scene):
+def test_points_that_contradict_each_other_are_refused(scene):
     fixed, moving, matrix = scene
     picked = apply(matrix, MARKS)
-    for points in [
-        (MARKS, picked + np.eye(4, 2) * 9),
-        (MARKS, picked[[0, 1, 3, 2]]),
-        (MARKS[:3, ::-1], picked[:3, ::-1]),
-        (MARKS[:, ::-1], picked[:, ::-1]),
-    ]:
-        with pytest.raises(ValueError, match=r"off by .* pixels.*not \(x, y\)"):
-            AffineRegistration(points).fit((fixed, moving))
-    refined = AffineRegistration(points, refine=True).fit((fixed, moving))
-    assert worst_miss(refined.matrix_, matrix) < 0.25
+    for wrong in (picked + np.eye(4, 2) * 9, picked[[0, 1, 3, 2]]):
+        with pytest.raises(ValueError, match=r"contradict each other.*not \(x, y\)"):
+            AffineRegistration((MARKS, wrong)).fit((fixed, moving))
 
 
-def test_symmetric_marks_in_reverse_order_are_refused():
+@pytest.mark.parametrize("refine", [False, True])
+@pytest.mark.parametrize("n", [3, 4])
+def test_points_win_over_the_images_with_a_warning(scene, n, refine):
+    fixed, moving, matrix = scene
+    points = (MARKS[:n, ::-1], apply(matrix, MARKS)[:n, ::-1])
+    with pytest.warns(UserWarning, match=r"off by .* pixels.*used as it is.*not \(x, y\)"):
+        registration = AffineRegistration(points, refine=refine).fit((fixed, moving))
+    assert_allclose(apply(registration.matrix_, points[0]), points[1], atol=1e-9)
+    assert registration.error_ > 10
+
+
+def test_symmetric_marks_in_reverse_order_draw_a_warning():
     data = sh.datasets.make_damaged_panel(random_state=0)
-    with pytest.raises(ValueError, match="same order"):
+    with pytest.warns(UserWarning, match="same order"):
         AffineRegistration((data.points[0], data.points[1][::-1])).fit((data.vnir, data.swir))
 
 
@@ -153,7 +157,7 @@ def test_points_serve_cubes_that_share_no_detail(scene):
     noise = np.random.default_rng(0).random((72, 72, 3))
     found = AffineRegistration((MARKS, apply(matrix, MARKS))).fit((fixed, noise)).matrix_
     assert_allclose(found, matrix, atol=1e-9)
-    with pytest.raises(ValueError, match="outside the images"):
+    with pytest.warns(UserWarning, match="outside the images"):
         AffineRegistration((MARKS, MARKS / 2 + 30)).fit((fixed, noise))
 
 
@@ -189,15 +193,23 @@ def test_a_round_part_is_turned_by_its_texture(data_dir):
         (([[0, 0], [10, 10], [30, 30]], MARKS[:3] / 2), "fixed image are collinear"),
         ((MARKS[:3], [[0, 0], [20, 21], [50, 50]]), "moving image are collinear"),
         ((MARKS, MARKS / 2 + 500), "do not overlap in space"),
-        ((MARKS, MARKS / 2 + 30), "off by 8.* pixels"),
+        ((MARKS, MARKS / 2 + 80), "do not overlap in space"),
+        ((MARKS * 1e7, MARKS / 2), "far outside the fixed image"),
+        ((MARKS, MARKS * -1e300), "far outside the moving image"),
+        ((MARKS / 145, MARKS / 2), "fixed image lie within one pixel"),
         ((MARKS[:2], MARKS[:2]), "three or more"),
         (MARKS, "give a pair"),
         ((MARKS, MARKS * np.nan), "NaN"),
     ],
 )
-def test_bad_points(scene, points, message):
+def test_bad_points_are_refused_before_the_cubes_are_read(scene, points, message):
+    def unreadable(block):
+        raise AssertionError("A cube was read.")
+
+    lazy = [cube.chunk() for cube in scene[:2]]
+    pair = [x.copy(data=x.data.map_blocks(unreadable, meta=np.empty((0, 0, 0)))) for x in lazy]
     with pytest.raises(ValueError, match=message):
-        SensorFusion(points).fit(scene[:2])
+        SensorFusion(points).fit(pair)
 
 
 def test_cubes_of_different_places_are_refused(scene):
@@ -267,10 +279,10 @@ def test_a_chosen_splice_without_a_shift():
     assert_allclose(fused, xr.concat([first[..., :1], second[..., 1:]], "band"))
 
 
-def test_cubes_in_different_units_are_refused():
+def test_levels_that_suggest_different_units_draw_a_warning():
     first, second = ramps([800, 900, 1000], [850, 950, 1050])
-    with pytest.raises(ValueError, match="different units"):
-        SensorFusion(IDENTITY).fit((first, second * 10_000))
+    with pytest.warns(UserWarning, match="different units"):
+        assert SensorFusion(IDENTITY).fit((first, second * 10_000)).shifted_
     assert not SensorFusion(IDENTITY, shift=False).fit((first, second * 10_000)).shifted_
     assert SensorFusion(IDENTITY).fit((first / 1000, second / 100)).shifted_  # a dark part
 
@@ -310,6 +322,46 @@ def test_band_coordinates_follow_the_bands():
     assert_allclose(fused.wavelength, [700, 800, 950, 1050])
     assert_allclose(fused.fwhm, [5, 5, 10, 10])
     assert fused.good_band.values.tolist() == [False, True, True, True]
+
+
+@pytest.mark.parametrize("model", [AffineRegistration(), SensorFusion()], ids=str)
+@pytest.mark.parametrize("junk", [np.nan, 1e9])
+def test_a_band_that_is_flagged_bad_affects_no_other(scene, model, junk):
+    pair = [
+        cube.assign_coords(good_band=("band", ~np.isin(np.arange(cube.sizes["band"]), bad)))
+        for cube, bad in zip(scene, ([3, 60], [5, 6, 20]), strict=False)
+    ]
+    clean, spoiled = clone(model), clone(model)
+    expected = clean.fit_transform(pair)
+    out = spoiled.fit_transform([cube.where(cube.good_band, junk) for cube in pair])
+    assert_array_equal(spoiled.matrix_, clean.matrix_)
+    assert_array_equal(out[..., out.good_band], expected[..., out.good_band])
+    assert expected[40:100, 40:100].notnull().all()
+    assert not (out[40:100, 40:100, ~out.good_band.values] < 1e8).any()
+
+
+def test_the_flags_of_a_later_pair_are_followed():
+    first, second = ramps([700, 800, 900, 1000], [850, 950, 1050, 1150])
+    fusion = SensorFusion(IDENTITY).fit((first, second))
+    flagged = second.assign_coords(good_band=second.wavelength < 1100)
+    out = fusion.transform((first, flagged.where(flagged.good_band)))
+    assert out.good_band.values.tolist() == [True] * 5 + [False]
+    assert_array_equal(out[..., :5], fusion.transform((first, second))[..., :5])
+    with pytest.raises(ValueError, match=r"flags band 1 \(950 nm\) as bad"):
+        fusion.transform((first, second.assign_coords(good_band=second.wavelength != 950)))
+
+
+def test_a_finer_moving_cube_is_averaged():
+    fine = np.random.default_rng(0).random((18, 28, 2))
+    points = (IDENTITY[0], IDENTITY[0] * [3, 4] + [1, 1.5])
+    out = AffineRegistration(points).fit_transform((np.ones((6, 7, 1)), fine))
+    assert_allclose(out, fine.reshape(6, 3, 7, 4, 2).mean(axis=(1, 3)))
+
+
+@pytest.mark.parametrize("model", [AffineRegistration(), SensorFusion()], ids=str)
+def test_plain_data_rebuild_the_model(scene, model, rebuilt):
+    model.fit(scene[:2])
+    assert rebuilt(model).transform(scene[:2]).identical(model.transform(scene[:2]))
 
 
 @pytest.mark.parametrize("model", [AffineRegistration(), SensorFusion()], ids=str)

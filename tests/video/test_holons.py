@@ -86,7 +86,8 @@ def test_a_holon_that_is_gone_is_reported():
     video[2, 35:, 50:] = np.nan
     with pytest.warns(UserWarning, match=r"\(2\) share too little texture"):
         idle = IDLEMotionCompensator(0, holons=labels[0]).fit(video)
-    assert np.isfinite(idle.flow_).all()
+    assert_array_equal(np.isnan(idle.flow_[2, ..., 0]), labels[0] == 2)
+    assert idle.lost_[2][labels[0] == 2].all()
 
 
 def test_auto_finds_a_plain_object_on_a_plain_table():
@@ -95,3 +96,19 @@ def test_auto_finds_a_plain_object_on_a_plain_table():
     idle = IDLEMotionCompensator(holons="auto").fit(video)
     assert_array_equal(idle.holons_, video[1, ..., 0])
     assert_allclose(idle.flow_[0], video[1, ..., :1] * [3, 5], atol=0.3)
+
+
+def test_plain_objects_on_a_table_of_zeros_are_followed_by_their_outlines():
+    video = np.zeros((2, 60, 70, 4))
+    video[1, 10:25, 10:30] = video[0, 12:27, 13:33] = [1, 2, 3, 1]
+    video[1, 35:50, 35:55] = video[0, 37:52, 38:58] = [3, 1, 1, 2]
+    flow = IDLEMotionCompensator().fit(video).flow_[0]
+    assert np.abs(flow[video[1, ..., 0] > 0] - [2, 3]).max() < 0.3
+
+
+def test_auto_finds_objects_inside_a_border_fill():
+    video, labels = scene([(1, 7), (3, -6)])
+    video[:, :3] = video[:, -3:] = video[:, :, :3] = video[:, :, -3:] = 65535
+    found = IDLEMotionCompensator(0, holons="auto").fit(video).holons_
+    numbers = np.array([0, *found[*(CORNERS + SIDE // 2).T]])
+    assert np.mean(found == numbers[labels[0]]) > 0.97

@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import numpy as np
@@ -172,10 +173,12 @@ def test_a_blank_frame_is_missing_and_harms_no_other(wood, method, value):
         idle.set_params(reference=2).fit(video)
 
 
-def test_a_frame_of_noise_is_reported(wood, idle):
+def test_a_frame_of_noise_is_missing_and_reported(wood, idle):
     noise = np.random.default_rng(0).normal(size=wood.video.shape[1:])
     with pytest.warns(UserWarning, match="too little texture"):
-        idle.flow(noise)
+        assert np.isnan(idle.flow(noise)).all()
+    with pytest.warns(UserWarning, match="too little texture"):
+        assert np.isnan(idle.transform(noise)).all()
 
 
 @METHODS
@@ -241,3 +244,46 @@ def test_holons_are_laid_on_the_frames_by_name(wood):
 def test_the_reference_may_be_an_index_that_xarray_found(wood):
     wettest = wood.video.mean(("row", "col", "band")).argmax("frame")
     assert_array_equal(IDLEMotionCompensator(wettest).fit(wood.video).reference_, wood.video[0])
+
+
+@METHODS
+@pytest.mark.parametrize("holons", [None, "auto"])
+def test_a_band_that_is_flagged_bad_affects_no_other(wood, method, holons):
+    video = wood.video.assign_coords(good_band=("band", np.arange(16) % 7 != 1)).copy()
+    video[..., 1], video[..., 8] = np.nan, 100 * np.random.default_rng(0).random((40, 56))
+    good = video.good_band.values
+    idle, clean = (IDLEMotionCompensator(method=method, holons=holons) for _ in range(2))
+    morphed = idle.fit_transform(video)
+    assert_allclose(morphed[..., good], clean.fit_transform(video[..., good]), rtol=1e-6)
+    assert_array_equal(idle.flow_, clean.flow_)
+    assert_array_equal(idle.flow(video.chunk(frame=2)), clean.flow_)
+    assert idle.intensity_model().identical(clean.intensity_model())
+    assert_array_equal(morphed[..., 8].isnull(), idle.lost_)
+
+
+def test_a_band_in_use_that_a_later_frame_flags_is_refused(wood, idle):
+    with pytest.raises(ValueError, match=r"flags band 2 .* as bad"):
+        idle.transform(wood.video.assign_coords(good_band=("band", np.arange(16) != 2)))
+
+
+@METHODS
+def test_plain_data_rebuild_the_model(wood, method, rebuilt):
+    video = wood.video.assign_coords(time=("frame", np.arange(5) * 0.5))
+    idle = IDLEMotionCompensator(method=method, holons=np.indices((40, 56))[1] // 28).fit(video)
+    twin = rebuilt(idle)
+    assert twin.transform(video).identical(idle.transform(video))
+    assert (
+        twin.partial_fit(video[0])
+        .motion_model()
+        .identical(idle.partial_fit(video[0]).motion_model())
+    )
+    assert b"Tracker" not in pickle.dumps(idle)
+
+
+def test_copies_of_a_stream_go_their_own_ways(wood, idle):
+    stream = IDLEMotionCompensator(wood.video[-1])
+    for frame in wood.video[:4]:
+        twin = copy.copy(stream.partial_fit(frame))
+        stream, twin = copy.copy(stream), twin.partial_fit(wood.video[0])
+        assert_array_equal(copy.copy(stream).partial_fit(wood.video[1]).flow_[-1], idle.flow_[1])
+        assert_array_equal(twin.flow_[-1], idle.flow_[0])

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 from benchmarks.quality import video as scenes
 from skhyper import IDLEMotionCompensator
@@ -23,9 +24,19 @@ def test_a_deformed_real_cube_has_half_the_error_of_dis(data_dir, noise):
     assert error(pair, truth) < 0.5 * scenes.dis_error(pair, truth)
 
 
-def test_real_three_band_motion_beats_tv_l1(data_dir):
-    # TV-L1 takes seconds; benchmarks/quality/video.py prints its error of 0.256.
-    assert error(*scenes.rubber_whale(data_dir)) < 0.7 * 0.256
+def test_real_three_band_motion_beats_dis(data_dir):
+    scene = scenes.rubber_whale(data_dir)
+    assert error(*scene) < 0.85 * scenes.dis_error(*scene)
+
+
+@pytest.mark.parametrize("n_bands", [1, 3, 40])
+@pytest.mark.parametrize("turned", [False, True])
+def test_stripes_stronger_than_the_texture_are_not_followed(n_bands, turned):
+    wood = make_video(2, (64, 96), 40, random_state=0)
+    stripes = np.random.default_rng(0).normal(0, 0.1, (64, 1, 40) if turned else (96, 40))
+    video = (wood.video.values + stripes)[..., :n_bands]
+    video[0, :, 40] = np.nan
+    assert error(video, wood.flow[0]) < 0.25
 
 
 @pytest.mark.parametrize("pattern", [(96, 60), (96, 1), (64, 96, 60)])
@@ -53,3 +64,28 @@ def test_an_undeclared_fill_value_does_not_overflow(fill):
     video = wood.video.values
     video[0, :6, :10] = fill
     assert error(video, wood.flow[0]) < 0.1
+
+
+ROWS, COLS = np.indices((64, 96))
+AREAS = {
+    "border": (ROWS < 6) | (COLS > 85) | (ROWS + COLS < 30),
+    "block": (abs(ROWS - 30) < 8) & (abs(COLS - 40) < 10),
+    "dots": np.random.default_rng(0).random(ROWS.shape) < 0.02,
+}
+
+
+@pytest.mark.parametrize("method", ["spectral", "horn-schunck"])
+@pytest.mark.parametrize("n_bands", [1, 3, 6])
+@pytest.mark.parametrize(
+    ("area", "fill"),
+    [("border", 0), ("border", 0.7), ("block", 65535), ("block", 0), ("dots", -9999)],
+)
+def test_an_undeclared_fill_is_as_good_as_missing_for_the_flow_only(method, n_bands, area, fill):
+    video = make_video(2, shrinkage=0.04, random_state=0).video.values[..., ::10][..., :n_bands]
+    filled, missing = (np.where(AREAS[area][..., None], x, video) for x in (fill, np.nan))
+    idle = IDLEMotionCompensator(method=method)
+    expected = idle.fit(missing).flow_
+    morphed = idle.fit_transform(filled)
+    assert np.abs(idle.flow_ - expected).mean() < 0.01
+    assert_allclose(morphed[1], filled[1])
+    assert np.isfinite(morphed[0, AREAS[area]]).mean() > 0.5

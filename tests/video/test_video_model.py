@@ -206,3 +206,58 @@ def test_a_broken_frame_does_not_change_the_trend_of_the_others(wood):
     broken = new_model(wood, "passthrough").fit(video).trends_.sel(band="concentration0")
     assert_allclose(broken[[0, 2, 3]], whole[[0, 2, 3]], atol=1e-6)
     assert abs(broken[1] - whole[1]) < 0.1
+
+
+def test_trends_are_the_means_of_the_maps_after_every_frame(wood):
+    rng = np.random.default_rng(0)
+    model = VideoModel("passthrough", EMSC(constituents=wood.water), OTFPTransformer(0.9))
+    # The first frame ceases to count, and the fourth shows nothing of the common area.
+    for k, rows in enumerate(
+        [slice(0, 12), slice(0, 36), slice(0, 36), slice(37, 40), slice(5, 40)]
+    ):
+        frame = np.full_like(wood.video.values[k], np.nan)
+        frame[rows] = wood.video.values[k, rows]
+        frame[rng.random((40, 56)) < 0.02] = np.nan
+        model.partial_fit(frame)
+        maps = np.concatenate([model.coefficients_, model.concentrations_, model.scores_], axis=-1)
+        valid = ~np.isnan(maps[..., 0])
+        counts = valid.sum(axis=(1, 2))
+        common = valid[counts >= np.median(counts) / 2].all(axis=0)
+        areas = [own & common if (own & common).any() else own for own in valid]
+        expected = [
+            part[area].mean(axis=0, dtype=float) for part, area in zip(maps, areas, strict=True)
+        ]
+        assert_allclose(model.trends_, expected, atol=1e-6)
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_a_late_frame_and_its_trends_take_no_more_memory_than_an_early_one(wood):
+    model, peaks = new_model(wood), []
+    for k in range(60):
+        frame = wood.video.values[k % 3].copy()
+        frame[5 + k // 2, 20 + k % 2] = np.nan  # the common area shrinks with every frame
+        tracemalloc.start()
+        assert len(model.partial_fit(frame).trends_) == k + 1
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert np.median(peaks[-10:]) < 1.1 * np.median(peaks[5:15])
+
+
+@pytest.mark.parametrize("motion", [None, "passthrough"])
+def test_a_band_that_is_flagged_bad_affects_no_map(wood, motion):
+    video = wood.video[:3].assign_coords(good_band=("band", np.arange(40) != 9))
+    clean, spoiled = (new_model(wood, motion).fit(x) for x in (video, video.where(video.good_band)))
+    assert np.isfinite(spoiled.trends_).all()
+    assert_array_equal(spoiled.maps_, clean.maps_)
+    assert_array_equal(spoiled.transform(video), clean.maps_)
+
+
+@pytest.mark.parametrize("motion", [None, "passthrough"])
+def test_plain_data_rebuild_the_model(wood, motion, rebuilt):
+    model = new_model(wood, motion).fit(wood.video[:3])
+    twin = rebuilt(model)
+    assert twin.transform(wood.video[4]).identical(model.transform(wood.video[4]))
+    for fitted in (model, twin):
+        fitted.partial_fit(wood.video[3])
+    assert twin.trends_.identical(model.trends_)
+    assert twin.reconstruct(1).identical(model.reconstruct(1))
