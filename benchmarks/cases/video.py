@@ -7,27 +7,14 @@ from pathlib import Path
 import numpy as np
 from chemotools.scatter import ExtendedMultiplicativeScatterCorrection
 from matplotlib.figure import Figure
-from scipy.ndimage import map_coordinates
-from skimage.registration import optical_flow_tvl1
 from sklearn.decomposition import PCA, IncrementalPCA
 
 import skhyper as sh
 from benchmarks.harness import Case
+from benchmarks.quality.video import OpenCVMotion
 
-
-def gray(frame):
-    image = frame[..., : max(3, frame.shape[2] // 3)].mean(axis=-1)
-    return (image - np.median(image)) / (6 * image.std())
-
-
-def peer_flow(frame, reference):
-    return optical_flow_tvl1(gray(reference), gray(frame))
-
-
-def peer_morph(frame, reference):
-    positions = peer_flow(frame, reference) + np.indices(frame.shape[:2])
-    bands = np.moveaxis(frame, -1, 0)
-    return np.dstack([map_coordinates(band, positions, order=1, cval=np.nan) for band in bands])
+PEER = "OpenCV DIS + remap"
+SIZES = [((150, 225), 200, 1.5), ((48, 64), 30, None), ((388, 584), 3, 1)]  # and the target
 
 
 def peer_chain(video, water):
@@ -35,10 +22,10 @@ def peer_chain(video, water):
     reference = np.array(video[-1])
     pixels = reference.reshape(-1, len(water))
     emsc = ExtendedMultiplicativeScatterCorrection(interferences=water[None]).fit(pixels)
-    pca, scores = IncrementalPCA(4), []
+    motion, pca, scores = OpenCVMotion(reference), IncrementalPCA(4), []
     for frame in video:
-        pixels = peer_morph(frame, reference).reshape(-1, len(water))
-        residuals = emsc.transform(pixels[np.isfinite(pixels[:, 0])]) - emsc.reference_
+        pixels = motion.morph(frame).reshape(-1, len(water))
+        residuals = emsc.transform(pixels[pixels[:, 0] != 0]) - emsc.reference_
         scores.append(pca.partial_fit(residuals).transform(residuals))
     return scores
 
@@ -50,9 +37,9 @@ def video_model(water):
 
 
 def frame_cases():
-    for shape, n_bands, target in [((150, 225), 200, 10), ((48, 64), 30, 2), ((388, 584), 3, 2)]:
+    for shape, n_bands, target in SIZES:
         pair = sh.datasets.make_video(2, shape, n_bands, shrinkage=0.04, random_state=0).video
-        frame, reference = pair.values
+        frame, peer = pair.values[0], OpenCVMotion(pair.values[1])
         size = f"{shape[0]}x{shape[1]}x{n_bands}"
         variants = [("spectral", "image", frame), ("horn-schunck", "image", frame)]
         variants += [("spectral", "DataArray", pair[0])] * (n_bands == 200)
@@ -62,8 +49,8 @@ def frame_cases():
                 f"IDLEMotionCompensator {method} transform",
                 f"{kind} {size} float32",
                 lambda: idle.transform(X),
-                {"TV-L1 + map_coordinates": lambda: peer_morph(frame, reference)},
-                speedup=target,
+                {PEER: lambda: peer.morph(frame)},
+                speedup=target if method == "spectral" else None,
             )
 
 
@@ -75,12 +62,7 @@ def small_video_cases():
         "IDLEMotionCompensator fit_transform",
         size,
         lambda: sh.IDLEMotionCompensator().fit_transform(video),
-        {
-            "TV-L1 + map_coordinates": lambda: [
-                peer_morph(f, video.values[-1]) for f in video.values
-            ]
-        },
-        speedup=2,
+        {PEER: lambda: np.stack(list(map(OpenCVMotion(video.values[-1]).morph, video.values)))},
     )
     yield Case(
         "IDLEMotionCompensator holons='auto' fit",
@@ -91,7 +73,7 @@ def small_video_cases():
         "VideoModel fit",
         size,
         lambda: video_model(wood.water).fit(video),
-        {"skimage + chemotools + IPCA": lambda: peer_chain(video.values, wood.water)},
+        {"OpenCV + chemotools + IPCA": lambda: peer_chain(video.values, wood.water)},
         speedup=2,
     )
     model = video_model(wood.water).fit(video)
@@ -127,7 +109,7 @@ def cases():
             "VideoModel fit",
             "memmap 42x150x225x200 float32",
             lambda: video_model(on_disk()[1]).fit(on_disk()[0]),
-            {"skimage + chemotools + IPCA": lambda: peer_chain(*on_disk())},
+            {"OpenCV + chemotools + IPCA": lambda: peer_chain(*on_disk())},
             speedup=10,
             large=True,
         )

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from scipy.io import loadmat
 from scipy.ndimage import gaussian_filter, map_coordinates
-from skimage import color, data, io, registration, transform
+from skimage import data, io, transform
 
 import skhyper as sh
 
@@ -74,32 +74,57 @@ def flow_error(flow, truth):
     return np.linalg.norm(flow - truth, axis=-1)[seen].mean()
 
 
-def dis_flow(gray):
-    """Return OpenCV's DIS flow (medium preset, finest scale 0) between level-adjusted images."""
-    gray = gray - np.median(gray, axis=(1, 2), keepdims=True)
-    gray /= np.median(np.abs(gray), axis=(1, 2), keepdims=True)
-    low, high = np.percentile(gray, [0.1, 99.9])
-    frame, reference = np.round(255 * np.clip((gray - low) / (high - low), 0, 1)).astype(np.uint8)
-    dis = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    dis.setFinestScale(0)
-    return dis.calc(reference, frame, None)[..., ::-1]
+class OpenCVMotion:
+    """The peer for accuracy and for speed: OpenCV's DIS on a level-adjusted gray image, and remap.
 
+    The gray image is the mean of `bands`, by default all. What depends only on the reference is
+    prepared once. The medium preset runs down to full resolution, which about halves its error.
+    """
 
-def tvl1_flow(pair):
-    frame, reference = color.rgb2gray(pair)
-    return np.moveaxis(registration.optical_flow_tvl1(reference, frame), 0, -1)
+    CHANNELS = 100  # remap takes at most 128 at once
+
+    def __init__(self, reference, bands=slice(None)):
+        self.weights = np.zeros(reference.shape[2], np.float32)
+        self.weights[bands] = 1
+        self.dis = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+        self.dis.setFinestScale(0)
+        self.reference = self.adjusted(reference)
+        self.grid = np.dstack(np.indices(reference.shape[:2], np.float32)[::-1])
+
+    def adjusted(self, frame):
+        gray = (frame.reshape(-1, len(self.weights)) @ self.weights).reshape(frame.shape[:2])
+        gray -= np.median(gray[::3, ::3])
+        return gray / np.median(np.abs(gray[::3, ::3]))
+
+    def flow(self, frame):
+        pair = np.stack([self.reference, self.adjusted(frame)])
+        low, high = np.percentile(pair[:, ::3, ::3], [0.1, 99.9]).tolist()
+        reference, gray = (
+            cv2.convertScaleAbs(x, alpha=255 / (high - low)) for x in pair.clip(low, high) - low
+        )
+        return self.dis.calc(reference, gray, None)[..., ::-1]
+
+    def morph(self, frame):
+        positions = self.grid + self.flow(frame)[..., ::-1]
+        if frame.shape[2] <= self.CHANNELS:
+            return cv2.remap(frame, positions, None, cv2.INTER_LINEAR)
+        out = np.empty_like(frame)
+        for first in range(0, frame.shape[2], self.CHANNELS):
+            part = np.s_[..., first : first + self.CHANNELS]
+            out[part] = cv2.remap(frame[part], positions, None, cv2.INTER_LINEAR)
+        return out
 
 
 def our_flow(pair, method="spectral"):
-    with warnings.catch_warnings(action="ignore"):  # the gray image can drown in noise
+    with warnings.catch_warnings(action="ignore"):  # a gray image that drowns in noise gives NaN
         return sh.IDLEMotionCompensator(method=method).fit(pair).flow_[0]
 
 
 def dis_error(pair, truth):
     """Return the error of DIS on the better of two gray images: the paper's, or the band mean."""
     steadiest = np.argsort(pair.mean(axis=(1, 2)).std(axis=0))[:3]
-    grays = pair[..., steadiest].mean(axis=-1), pair.mean(axis=-1)
-    return min(flow_error(dis_flow(gray), truth) for gray in grays)
+    peers = OpenCVMotion(pair[1], steadiest), OpenCVMotion(pair[1])
+    return min(flow_error(peer.flow(pair[0]), truth) for peer in peers)
 
 
 def jasper_ridge(folder):
@@ -114,11 +139,11 @@ def salami(folder):
 
 
 def print_flows(folder):
-    print("Mean flow error in pixels: spectral, horn-schunck, peer, spectral / peer")
+    print("Mean flow error in pixels: spectral, horn-schunck, DIS, spectral / DIS")
 
-    def row(name, scenes, peer):
+    def row(name, scenes):
         errors = [
-            [*(flow_error(our_flow(pair, m), truth) for m in METHODS), peer(pair, truth)]
+            [*(flow_error(our_flow(pair, m), truth) for m in METHODS), dis_error(pair, truth)]
             for pair, truth in scenes
         ]
         ours, paper, other = np.mean(errors, axis=0)
@@ -130,10 +155,10 @@ def print_flows(folder):
         makers["Salami"] = partial(deformed_pair, salami(folder))
     for name, make in makers.items():
         for noise in NOISE_LEVELS:
-            row(f"{name}, {noise:.0%} noise (DIS)", (make(noise, s) for s in SEEDS), dis_error)
+            row(f"{name}, {noise:.0%} noise", (make(noise, s) for s in SEEDS))
     pairs = {"RubberWhale": rubber_whale(folder)} if folder else {}
     for name, scene in (pairs | {"Motorcycle": motorcycle(5)}).items():
-        row(f"{name} (TV-L1)", [scene], lambda pair, truth: flow_error(tvl1_flow(pair), truth))
+        row(name, [scene])
 
 
 def print_moisture():
