@@ -213,6 +213,7 @@ def _mark(pixels: Floats, border: Floats, levels: Floats) -> Bools:
     """Tell which pixels equal `border`, or hold one value throughout: one of `levels`, if any."""
     out, n_bands = np.zeros(len(pixels), np.bool_), pixels.shape[1]
     for p in range(len(pixels)):
+        prefetch(pixels, (p + 32) * n_bands)
         flat = same = 0
         while flat < n_bands and pixels[p, flat] == pixels[p, 0]:
             flat += 1

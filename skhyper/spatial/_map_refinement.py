@@ -12,6 +12,7 @@ from ._grids import Scene, cell_centers, cell_for, pixel_size, sample
 SEARCH_SIDE = 40  # cells along one side of the grid on which poses are searched
 JUDGING_SIDE = 80  # unrelated scenes can look alike on coarser grids
 FINEST_SIDE = 320  # more cells than this squared add time but no accuracy
+CONVERGED = {SEARCH_SIDE: 0.2, FINEST_SIDE: 0.01}  # the step, in cells, that ends a refinement
 TILES = 4  # along each side, for the error
 MIN_CELLS = 64
 MIN_OVERLAP = 0.2  # of the smaller image
@@ -78,8 +79,9 @@ def _products(pair: Planes, usable: Planes) -> Planes:
 def _normal_equations(products: Planes) -> tuple[Matrix, Matrix]:
     """Return the least squares of an affine step; positions count from the center, in radii."""
     radius = max(products.shape[1:]) / 2
-    y, x = (np.vander((np.arange(n) - (n - 1) / 2) / radius, 3, True) for n in products.shape[1:])
-    moments = (y.T.astype(f32) @ products @ x.astype(f32)).astype(float)  # by the powers of y and x
+    y, x = ((np.arange(n, dtype=f32) - (n - 1) / 2) / radius for n in products.shape[1:])
+    y, x = (np.array([np.ones_like(v), v, v * v]) for v in (y, x))
+    moments = (y @ products @ x.T).astype(float)  # by the powers of y and x
     axis, down, across = np.array([[0, 0, 0, 1, 1, 1], [1, 0, 0] * 2, [0, 1, 0] * 2])
     normal = moments[axis + axis[:, None], down + down[:, None], across + across[:, None]]
     return normal, moments[3 + axis, down, across]
@@ -127,7 +129,7 @@ def refine(fixed: Scene, moving: Scene, matrix: Matrix, side: int, steps: int = 
         stretches = np.linalg.svd(np.linalg.solve(matrix, refined)[:2, :2], compute_uv=False)
         if stretches[0] > MAX_STRETCH or stretches[1] < 1 / MAX_STRETCH:
             return Match(matrix)
-        if np.abs(step @ corners).max() < (0.006 if side == FINEST_SIDE else 0.06):
+        if np.abs(step @ corners).max() < CONVERGED.get(side, 0.06):
             break
     # The correlation is that of the signed roots, which a few strong edges cannot dominate.
     a, b = (np.copysign(np.sqrt(np.abs(pair)), pair) * usable).reshape(2, -1)
@@ -154,8 +156,8 @@ def finish(fixed: Scene, moving: Scene, match: Match) -> Match:
     """Carry a credible match on to the finest grid on which noise does not drown the detail."""
     by_grid, has_rival = [match.correlation], match.has_rival
     for side in (FINEST_SIDE // 2, FINEST_SIDE):
-        is_finer = cell_for(fixed.shape, side // 2) > max(1.0, pixel_size(match.matrix) / 2)
-        if match.is_credible and (is_finer or side == FINEST_SIDE):
+        is_coarse = cell_for(fixed.shape, side) > max(1.0, pixel_size(match.matrix) / 2)
+        if match.is_credible and (is_coarse or side == FINEST_SIDE):
             finer = refine(fixed, moving, match.matrix, side)
             by_grid.append(finer.correlation)
             match = finer if finer.is_credible else match

@@ -88,8 +88,8 @@ class SpectralFeatures:
             sample *= self.scale.astype(frame.dtype)
         sample[np.abs(sample) > ABSURD] = 0
         product = self.candidates
-        for _ in range(2):
-            basis = np.linalg.qr(product)[0]
+        for count in range(2):
+            basis = np.linalg.qr(product)[0] if count else product
             own = sample.T @ (sample @ basis.astype(frame.dtype))
             product = self.scatter @ basis + own / len(sample)
         variances, rotation = np.linalg.eigh(basis.T @ product)

@@ -36,8 +36,10 @@ def best_mixture(fixed: Planes, moved: Planes, weight: Planes) -> Planes:
         gain = first.trace() / second.trace()
         for _ in range(2):  # the gain is that of the best mixture, which chemistry disturbs least
             mixture = imaging.canonical_mixtures(cross, (first + gain * second) / first.trace())
-            best = mixture[0]
+            best, before = mixture[0], gain
             gain = (abs(best @ first @ best) + 1e-30) / (abs(best @ second @ best) + 1e-30)
+            if abs(gain - before) < 0.05 * before:
+                break
     out = np.zeros((N_CHANNELS, n), f32)
     out[:n] = mixture[:N_CHANNELS]
     return out
