@@ -92,7 +92,7 @@ class OpenCVMotion:
         self.grid = np.dstack(np.indices(reference.shape[:2], np.float32)[::-1])
 
     def adjusted(self, frame):
-        gray = (frame.reshape(-1, len(self.weights)) @ self.weights).reshape(frame.shape[:2])
+        gray = frame @ self.weights  # line by line: BLAS's own threads would slow OpenCV's down
         gray -= np.median(gray[::3, ::3])
         return gray / np.median(np.abs(gray[::3, ::3]))
 
