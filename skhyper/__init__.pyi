@@ -1,3 +1,4 @@
+from . import base as base
 from . import classification as classification
 from . import datasets as datasets
 from . import decomposition as decomposition
@@ -9,12 +10,14 @@ from . import preprocessing as preprocessing
 from . import sampling as sampling
 from . import spatial as spatial
 from . import video as video
+from ._config import SkhyperWarning as SkhyperWarning
+from ._config import get_config as get_config
+from ._config import set_config as set_config
 from ._core import as_spectra as as_spectra
 from .classification import ACEDetector as ACEDetector
 from .classification import ObjectClassifier as ObjectClassifier
 from .classification import RXDetector as RXDetector
 from .classification import SpectralAngleClassifier as SpectralAngleClassifier
-from .classification import predict_map as predict_map
 from .decomposition import CLDA as CLDA
 from .decomposition import INAPCA as INAPCA
 from .decomposition import NAPCA as NAPCA
@@ -33,9 +36,12 @@ from .io import write_envi as write_envi
 from .model_selection import SpatialBlockKFold as SpatialBlockKFold
 from .model_selection import labeled_pixels as labeled_pixels
 from .model_selection import search_space as search_space
+from .pipeline import CompiledPipeline as CompiledPipeline
+from .pipeline import Imagewise as Imagewise
 from .pipeline import Pixelwise as Pixelwise
 from .pipeline import compile_pipeline as compile_pipeline
 from .pipeline import fit_stream as fit_stream
+from .pipeline import predict_map as predict_map
 from .preprocessing import EMSC as EMSC
 from .preprocessing import MSC as MSC
 from .preprocessing import SNV as SNV

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from ._kernel import is_finite_row, kernel
-from ._lanes import LANE_BYTES, add_scaled, aligned_zeros, load, prefetch, store
+from ._kernel import is_finite_row, kernel, read_only
 from ._stages import Block, Stage
 from ._types import Array, Floats, Ints
+from .lanes import LANE_BYTES, add_scaled, aligned_zeros, dot_four, load, prefetch, store
 
 _NARROW = 4
 _GROUP = 8  # pixels at a time: enough independent sums to hide latency, few enough for registers
@@ -63,19 +63,6 @@ def _multiply(pixels: Floats, weights: Floats, spans: Ints, offset: Floats, out:
 
 
 @kernel
-def dot_four(pixels: Floats, pixel: int, rows: Floats, first: int) -> tuple[Any, Any, Any, Any]:
-    """Multiply a pixel by four of `rows`, inside a kernel; a missing one gives nothing finite."""
-    a = b = c = d = pixels.dtype.type(0)
-    for band in range(pixels.shape[1]):
-        value = pixels[pixel, band]
-        a += value * rows[first, band]
-        b += value * rows[first + 1, band]
-        c += value * rows[first + 2, band]
-        d += value * rows[first + 3, band]
-    return a, b, c, d
-
-
-@kernel
 def _multiply_narrow(pixels: Floats, rows: Floats, offset: Floats, out: Floats) -> None:
     """Vectorize along the bands, as a few outputs would leave most lanes of `_multiply` empty."""
     for pixel in range(len(pixels)):
@@ -90,27 +77,37 @@ def _pack_narrow(matrix: Any, offset: Floats, dtype: np.dtype[Any]) -> tuple[Flo
     return rows, offset.astype(dtype)
 
 
+def _entries(matrix: Any) -> tuple[Ints, Ints, Floats]:
+    if not sparse.issparse(matrix):
+        rows, columns = np.nonzero(matrix)
+        return rows, columns, matrix[rows, columns]
+    entries = matrix.tocoo()
+    return entries.row.astype(np.intp), entries.col, entries.data
+
+
 def _pack(matrix: Any, offset: Floats, dtype: np.dtype[Any]) -> tuple[Floats, Ints, Floats]:
     """Cut `matrix` into strips one vector wide, each without the zero rows at its ends."""
     lanes = LANE_BYTES // dtype.itemsize
     n_bands, n_outputs = matrix.shape
     n_strips = -(-n_outputs // lanes)
-    entries = sparse.coo_array(matrix)
-    strip, lane = np.divmod(entries.col, lanes)
+    rows, columns, values = _entries(matrix)
+    strip, lane = np.divmod(columns, lanes)
     spans = np.zeros((n_strips, 2), np.intp)
     spans[strip, 0] = n_bands
-    np.minimum.at(spans[:, 0], strip, entries.row.astype(np.intp))
-    np.maximum.at(spans[:, 1], strip, entries.row.astype(np.intp) + 1)
+    np.minimum.at(spans[:, 0], strip, rows)
+    np.maximum.at(spans[:, 1], strip, rows + 1)
     ends = np.cumsum(spans[:, 1] - spans[:, 0])
     weights = aligned_zeros((ends[-1], lanes), dtype)
-    weights[(ends - spans[:, 1])[strip] + entries.row, lane] = entries.data
+    weights[(ends - spans[:, 1])[strip] + rows, lane] = values
     padded = np.zeros(n_strips * lanes, dtype)
     padded[:n_outputs] = offset
     return weights, spans, padded
 
 
 class Affine(Stage):
-    """``x @ matrix + offset``; a missing pixel gives NaN in every output.
+    """The stage ``x @ matrix + offset``; a missing pixel gives NaN in every output.
+
+    Neighboring ones are folded into one matrix when a pipeline is compiled.
 
     Parameters
     ----------
@@ -132,6 +129,11 @@ class Affine(Stage):
         """Return the map ``(x - mean) @ matrix + offset``."""
         return cls(matrix, np.asarray(offset) - np.asarray(mean, np.float64) @ matrix)
 
+    @classmethod
+    def spreading(cls, index: Ints, n_bands: int) -> "Affine":
+        """Return the map that puts its inputs at `index` among `n_bands`, and 0 in the others."""
+        return cls(sparse.eye_array(n_bands, format="csr")[index])
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_packed": {}}
 
@@ -145,10 +147,8 @@ class Affine(Stage):
             self._packed[pixels.dtype] = pack(self.matrix, self.offset, pixels.dtype)
         if out is None:
             out = np.empty((len(pixels), self.n_outputs), pixels.dtype)
-        table = np.ascontiguousarray(pixels).view()
-        table.flags.writeable = False
         multiply: Any = _multiply_narrow if narrow else _multiply
-        multiply(table, *self._packed[pixels.dtype], out)
+        multiply(read_only(pixels), *self._packed[pixels.dtype], out)
         return out
 
     def __call__(self, block: Block, out: Array) -> None:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ._containers import GRID_AXES, is_dataarray, ordered_dims
 from ._types import Array, Cube
+from .containers import GRID_AXES, is_dataarray, ordered_dims
 
 
 def _same_grid(ours: Array, theirs: Array) -> bool:

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._align import align
-from ._bands import checked_wavelengths
-from ._containers import DIMS, attrs_of, is_dataarray, ordered_dims, unpack
+from ._bands import Bands
 from ._types import Cube
+from .containers import DIMS, attrs_of, check_frame, is_dataarray, ordered_dims, unpack
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -26,8 +26,8 @@ def as_spectra(
         is not copied unless it is masked; masked values become NaN. A DataFrame's numeric column
         labels are its wavelengths, and a DataArray keeps its coordinates.
     wavelengths : array-like of shape (n_bands,), optional
-        Band centers in nm. For other units pass a DataArray with a ``units`` attribute, such as
-        ``"1/cm"``.
+        Band centers in nm, or in micrometers if all lie under 100. For other units pass a
+        DataArray with a ``units`` attribute, such as ``"1/cm"``.
     objects : array-like, optional
         The object (leaf, seed, sample) of each pixel, with the shape of `array` less its bands.
         In an image, 0 is the background.
@@ -51,7 +51,7 @@ def as_spectra(
         raise ValueError(
             f"array has {data.ndim} dimensions; expected a table (2), an image (3) or a video (4)."
         )
-    bands.check_columns()
+    check_frame(array)
     dims = DIMS[data.ndim]
     if is_dataarray(array):
         old = ordered_dims(array)
@@ -60,13 +60,13 @@ def as_spectra(
             out = out.swap_dims({a: b for a, b in zip(old, dims, strict=True) if a != b})
     else:
         out = xr.DataArray(data, dims=dims).rename(None)
-    if wavelengths is None and "wavelength" not in out.coords:
-        wavelengths = bands.wavelengths
     if wavelengths is not None:
-        attrs = {"units": "nm", **getattr(wavelengths, "attrs", {})}
-        out = out.assign_coords(
-            wavelength=("band", checked_wavelengths(wavelengths, bands.n), attrs)
-        )
+        bands = bands.with_wavelengths(wavelengths)
+    if bands.wavelengths is not None:
+        converted = Bands.at(bands.wavelengths, units=bands.units, fwhm=bands.fwhm).coords
+        out = out.assign_coords({name: ("band", *coord) for name, coord in converted.items()})
+    if "good_band" in bands.coords:
+        out = out.assign_coords(good_band=("band", bands.good))
     if objects is not None:
         one_for_all = out.ndim == 4 and np.ndim(objects) == 2
         grid = out[0] if one_for_all else out

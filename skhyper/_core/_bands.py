@@ -1,38 +1,54 @@
-"""What is known about the band axis: wavelengths, other coordinates and names."""
+"""The owner of the band axis: which dimension it is, its wavelengths, widths and flags."""
 
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._columns import axis_of_columns, axis_of_names
 from ._types import Array, Bools, Floats
+from ._units import WAVENUMBERS, are_positions, conversion, converted, parse_unit
 
 if TYPE_CHECKING:
     import xarray as xr
 
-GAP = 5  # a step of more than this many median steps
-WAVENUMBERS = "1/cm"
-_WAVENUMBER_SPELLINGS = {WAVENUMBERS, "cm-1", "cm^-1", "cm**-1", "cm⁻¹", "wavenumber"}
-_NANOMETERS_PER = {
-    "nm": 1.0,
-    "nanometer": 1.0,
-    "nanometre": 1.0,
-    "um": 1e3,
-    "μm": 1e3,
-    "micron": 1e3,
-    "micrometer": 1e3,
-    "micrometre": 1e3,
+Coords = dict[str, tuple[Array, dict[str, Any]]]
+
+# The names that the field's products use for each coordinate, in lower case.
+NAMES = {
+    "wavelength": (
+        *("wavelength", "wavelengths", "wavelength_3d", "wl", "wvl", "lambda"),
+        *("center_wavelength", "central_wavelength", "wavenumber", "wavenumbers"),
+    ),
+    "fwhm": ("fwhm", "bandwidth", "bandwidths"),
+    "good_band": ("good_band", "good_bands", "good_wavelengths", "bbl"),
 }
-_HEADER = re.compile(r"(?P<bare>\d+\.?\d*([eE][-+]?\d+)?)|\D*(?P<nm>\d+\.?\d*)[ _]?nm")
+BAND_DIMS = ("band", "bands", *NAMES["wavelength"], "channel", "channels", "spectral")
+_GAP = 5  # a step of more than this many median steps
 # Covers float32 storage and headers that print two decimals, and is far below any band width.
 _SAME_WAVELENGTH = 2e-5
 
 
-def checked_wavelengths(wavelengths: ArrayLike, n_bands: int) -> Floats:
-    """Return `wavelengths` as one finite float64 for each band."""
+def per_band(value: Any, n_bands: int, coords: Coords) -> Floats | None:
+    """Return the entries of an attribute that lists a number for each band of the file.
+
+    The bands may have been selected since; GDAL's band numbers, from 1, then tell which are left.
+    """
+    try:
+        listed = value.strip("{} ").split(",") if isinstance(value, str) else value
+        numbers = np.array(listed, np.float64).ravel()
+    except (TypeError, ValueError):
+        return None
+    picked = coords["band"][0] if "band" in coords else np.zeros(1)
+    if picked.dtype.kind in "iu" and picked.min() >= 1 and picked.max() <= len(numbers):
+        return numbers[picked - 1]
+    return numbers if len(numbers) == n_bands else None
+
+
+def _checked(wavelengths: ArrayLike, n_bands: int) -> Floats:
     values = np.array(wavelengths, dtype=np.float64)
     if values.size != n_bands or max(values.shape, default=1) != n_bands:
         raise ValueError(
@@ -44,31 +60,27 @@ def checked_wavelengths(wavelengths: ArrayLike, n_bands: int) -> Floats:
     return values.ravel()
 
 
-def breaks(axis: Floats) -> Bools:
-    """Tell for each step of `axis` whether it is a gap or goes against the axis' direction."""
-    steps = np.diff(axis)
-    if not len(steps):
-        return np.zeros(0, bool)
-    steps = steps if np.median(steps) >= 0 else -steps
-    typical = np.median(np.abs(steps))
-    gaps = steps > GAP * typical
-    # Where a coarser sensor takes over, its steps are long beside the median but are no gaps.
-    padded = np.pad(np.abs(steps), 3, constant_values=typical)
-    for step in np.flatnonzero(gaps):
-        before, after = sorted(padded[step : step + 3]), sorted(padded[step + 4 : step + 7])
-        gaps[step] = steps[step] > GAP * max(before[1], after[1])
-    return np.asarray((steps <= 0) | gaps)
-
-
-def header_number(label: object) -> float:
-    """Return the number in a column label such as 900, "900.5" or "NIR.900 nm"; else NaN."""
-    found = _HEADER.fullmatch(str(label).strip())
-    return float(found["bare"] or found["nm"]) if found else np.nan
+def _unnamed_axis(coords: Coords, attrs: Mapping[Any, Any], n: int) -> tuple[Array, Any] | None:
+    """Return the band centers and unit that the ``band`` coordinate or GDAL's names hold."""
+    if "band" in coords and coords["band"][0].dtype.kind in "fiu":
+        numbers, unit = coords["band"][0], coords["band"][1].get("units")
+        counts = are_positions(numbers) or (np.diff(numbers) == 1).all()
+        if parse_unit(str(unit or ""))[0] in ("nm", WAVENUMBERS):
+            return numbers, unit
+        if numbers.dtype.kind == "f" and not counts:
+            return numbers, None
+    names = attrs.get("long_name")
+    found = axis_of_names(names) if isinstance(names, tuple) else None
+    centers = per_band(found[0], n, coords) if found else None
+    return None if found is None or centers is None else (centers, found[1])
 
 
 @dataclass(frozen=True, eq=False)
 class Bands:
-    """The band axis of one input or output.
+    """The band axis of an input or output.
+
+    Describe an output with `at` (band centers) or `named` (derived features), or pick some of the
+    input's with `take`.
 
     Attributes
     ----------
@@ -83,17 +95,31 @@ class Bands:
     """
 
     n: int
-    coords: dict[str, tuple[Array, dict[str, Any]]] = field(default_factory=dict)
+    coords: Coords = field(default_factory=dict)
     names: Array | None = None
     dim: Any = None
 
     @classmethod
-    def at(cls, wavelengths: Floats, *, units: str = "nm", fwhm: Floats | None = None) -> "Bands":
-        """Describe bands by their centers."""
-        coords = {"wavelength": (wavelengths, {"units": units})}
+    def at(
+        cls,
+        wavelengths: ArrayLike,
+        *,
+        units: str | None = None,
+        fwhm: ArrayLike | None = None,
+        good: ArrayLike | None = None,
+    ) -> "Bands":
+        """Describe bands by their centers, which are converted to nm if they are lengths.
+
+        Without `units` they are nanometers, or micrometers if all lie under 100.
+        """
+        centers = _checked(wavelengths, np.size(wavelengths))
+        unit, factor = conversion(centers, units or getattr(wavelengths, "attrs", {}).get("units"))
+        coords: Coords = {"wavelength": (converted(centers, factor), {"units": unit})}
         if fwhm is not None:
-            coords["fwhm"] = (fwhm, {"units": units})
-        return cls(len(wavelengths), coords)
+            coords["fwhm"] = (converted(np.asarray(fwhm, np.float64), factor), {"units": unit})
+        if good is not None:
+            coords["good_band"] = (np.asarray(good) != 0, {})
+        return cls(len(centers), coords)
 
     @classmethod
     def named(cls, names: Iterable[str]) -> "Bands":
@@ -111,17 +137,53 @@ class Bands:
     @classmethod
     def of_columns(cls, columns: Array, units: str | None = None) -> "Bands":
         """Describe the columns of a DataFrame; numbers other than positions are wavelengths."""
-        if columns.dtype.kind in "fiu":
-            numbers = columns.astype(np.float64)
-        else:
-            numbers = np.array([header_number(label) for label in columns])
-        # 0, 1, 2, ... are pandas' default, and start later once the first columns are cut off.
-        positions = numbers[:1] % 1 == 0, numbers[:1] < 100, np.diff(numbers) == 1
-        if not np.isfinite(numbers).all() or all(test.all() for test in positions):
+        numbers, stated = axis_of_columns(columns)
+        if numbers is None:
             return cls(len(columns), names=columns)
-        return cls(
-            len(columns), {"wavelength": (numbers, {"units": units} if units else {})}, columns
-        )
+        attrs = {"units": stated or units} if stated or units else {}
+        return cls(len(columns), {"wavelength": (numbers, attrs)}, columns)
+
+    @classmethod
+    def of_names(cls, names: Iterable[str]) -> "Bands | None":
+        """Describe bands by names such as GDAL's "b1 (450 Nanometers)"; None if any lacks that."""
+        found = axis_of_names(names)
+        return None if found is None else cls.at(found[0], units=found[1])
+
+    @classmethod
+    def of_coords(cls, n: int, coords: Coords, attrs: Mapping[Any, Any], dim: Any) -> "Bands":
+        """Describe the bands of a DataArray, whose coordinates may have any of the usual names."""
+        coords, given = dict(coords), {str(name).lower(): name for name in coords}
+        for name, aliases in NAMES.items():
+            alias = next((given[alias] for alias in aliases if alias in given), None)
+            if alias is not None:
+                implied = {"units": WAVENUMBERS} if "wavenumber" in alias.lower() else {}
+                coords[name] = coords[alias][0], implied | coords[alias][1]
+            elif listed := [attrs[alias] for alias in aliases if alias in attrs]:
+                if (values := per_band(listed[0], n, coords)) is not None:
+                    coords[name] = values != 0 if name == "good_band" else values, {}
+        if "wavelength" not in coords and (found := _unnamed_axis(coords, attrs, n)):
+            coords["wavelength"] = found[0], {"units": found[1]} if found[1] else {}
+        if "wavelength" in coords and "wavelength_units" in attrs:
+            centers, own = coords["wavelength"]
+            coords["wavelength"] = centers, {"units": attrs["wavelength_units"]} | own
+        return cls(n, coords, dim=dim)
+
+    @staticmethod
+    def unit(spelling: str) -> tuple[str | None, float]:
+        """Return "nm", "1/cm", None for no unit or else `spelling`, and the factor to convert."""
+        return parse_unit(spelling)
+
+    def with_wavelengths(self, wavelengths: ArrayLike) -> "Bands":
+        """Return these bands at the given centers, whose unit is in their ``attrs`` if any."""
+        given = _checked(wavelengths, self.n), dict(getattr(wavelengths, "attrs", {}))
+        return replace(self, coords=self.coords | {"wavelength": given})
+
+    def flagged(self, good: Bools) -> "Bands":
+        """Return these bands with those outside `good` flagged bad as well."""
+        if not (self.good & ~good).any():
+            return self
+        kept = {name: c for name, c in self.coords.items() if name not in NAMES["good_band"]}
+        return replace(self, coords=kept | {"good_band": (self.good & good, {})})
 
     def take(self, index: Array | slice) -> "Bands":
         """Return the bands at `index`, with all their coordinates."""
@@ -137,35 +199,46 @@ class Bands:
         coords |= {name: ("pixel", coord) for name, coord in per_pixel.items() if coord is not None}
         return xr.DataArray(table, coords, ("pixel", "band"))
 
+    def state(self) -> dict[str, Any]:
+        """Return plain data from which ``Bands(**state)`` makes these bands again."""
+        return {"n": self.n, "coords": self.coords, "names": self.names, "dim": self.dim}
+
     def coord(self, name: str) -> Array | None:
-        """Return the values of a coordinate such as ``fwhm`` or ``good_band``."""
+        """Return the values of a coordinate, as they were given."""
         return self.coords[name][0] if name in self.coords else None
 
-    @property
+    @cached_property
     def good(self) -> Bools:
-        """Which bands are not flagged bad; all of them, if every one is."""
+        """Which bands are not flagged bad."""
         flags = self.coord("good_band")
-        return np.ones(self.n, bool) if flags is None or not flags.any() else flags.astype(bool)
+        return np.ones(self.n, bool) if flags is None else np.nan_to_num(flags) != 0
 
-    def _stated_units(self) -> str:
-        attrs = self.coords["wavelength"][1] if "wavelength" in self.coords else {}
-        return str(attrs.get("units") or "nm").strip().casefold().removesuffix("s")
-
-    @property
-    def units(self) -> str:
-        """The units of `wavelengths`: "nm", "1/cm" or whatever else the axis states."""
-        stated = self._stated_units()
-        if stated in _NANOMETERS_PER:
-            return "nm"
-        return WAVENUMBERS if stated in _WAVENUMBER_SPELLINGS else stated
+    @cached_property
+    def _converted(self) -> tuple[Floats | None, str, float]:
+        if "wavelength" not in self.coords:
+            return None, "nm", 1.0
+        centers = _checked(self.coords["wavelength"][0], self.n)
+        unit, factor = conversion(centers, self.coords["wavelength"][1].get("units"))
+        return converted(centers, factor), unit, factor
 
     @property
     def wavelengths(self) -> Floats | None:
         """The band centers in `units`, or None."""
-        if "wavelength" not in self.coords:
+        return self._converted[0]
+
+    @property
+    def units(self) -> str:
+        """The units of `wavelengths`: "nm", "1/cm" or whatever else the axis states."""
+        return self._converted[1]
+
+    @property
+    def fwhm(self) -> Floats | None:
+        """The widths of the bands in `units`, or None."""
+        if "fwhm" not in self.coords:
             return None
-        values = checked_wavelengths(self.coords["wavelength"][0], self.n)
-        return values * _NANOMETERS_PER.get(self._stated_units(), 1.0)
+        widths, attrs = self.coords["fwhm"]
+        unit, factor = parse_unit(str(attrs.get("units") or ""))
+        return converted(np.asarray(widths, np.float64), factor if unit else self._converted[2])
 
     @property
     def axis(self) -> Floats:
@@ -173,25 +246,38 @@ class Bands:
         wavelengths = self.wavelengths
         return np.arange(self.n, dtype=np.float64) if wavelengths is None else wavelengths
 
+    @staticmethod
+    def breaks(axis: Floats) -> Bools:
+        """Tell for each step of `axis` whether it is a gap or goes against the axis' direction."""
+        steps = np.diff(axis)
+        if not len(steps):
+            return np.zeros(0, bool)
+        steps = steps if np.median(steps) >= 0 else -steps
+        typical = np.median(np.abs(steps))
+        gaps = steps > _GAP * typical
+        # Where a coarser sensor takes over, its steps are long beside the median but are no gaps.
+        padded = np.pad(np.abs(steps), 3, constant_values=typical)
+        for step in np.flatnonzero(gaps):
+            before, after = sorted(padded[step : step + 3]), sorted(padded[step + 4 : step + 7])
+            gaps[step] = steps[step] > _GAP * max(before[1], after[1])
+        return np.asarray((steps <= 0) | gaps)
+
     def nanometers(self, step: str) -> Floats:
         """Return the band centers in nm, or tell the user why `step` cannot have them."""
         wavelengths = self.wavelengths
-        if wavelengths is None:
+        if wavelengths is None or (self.units == "nm" and wavelengths.max() < 100):
+            has = "none" if wavelengths is None else f"only numbers up to {wavelengths.max():g}"
             raise ValueError(
-                f"{step} needs wavelengths and X has none; label X with "
-                "skhyper.as_spectra(X, wavelengths=...). A stock transformer earlier in a pipeline "
-                "strips them unless it is wrapped in Pixelwise."
+                f"{step} needs wavelengths and X has {has}; label X with skhyper.as_spectra(X, "
+                "wavelengths=...). Stock transformers, samplers and wrappers such as SMOTE, "
+                "Bagging and RFECV strip them: put this step ahead of those, or give it "
+                "wavelengths=."
             )
         if self.units != "nm":
             kind = "wavenumbers, " if self.units == WAVENUMBERS else ""
             raise ValueError(
                 f"{step} needs wavelengths in nanometers, but the axis of X is in {kind}"
                 f"{self.units}; convert it to nm."
-            )
-        if wavelengths.max() < 100:
-            raise ValueError(
-                f"{step} needs wavelengths in nanometers, but those of X end at "
-                f"{wavelengths.max():g}; if they are micrometers, multiply them by 1000."
             )
         return wavelengths
 
@@ -212,21 +298,33 @@ class Bands:
         first = int(differs.argmax())
         return f"band {first} is at {ours[first]:g} against {theirs[first]:g} {other.units}"
 
-    def check_columns(self) -> None:
-        """Refuse a DataFrame of spectra with a label or id column left in, which would leak."""
-        if self.names is None or self.n < 10:
-            return
-        names, wavelengths = self.names.tolist(), self.wavelengths
-        if wavelengths is None:
-            others = [name for name in names if np.isnan(header_number(name))]
-        else:  # a number as a placeholder, far from all the others
-            steps = np.abs(np.diff(wavelengths))
-            others = [names[end] for end in (0, -1) if steps[end] > 100 * np.median(steps) > 0]
-        if 0 < len(others) <= self.n / 10:
+    def check_against(self, fitted: "Bands", name: str, needed: Bools | None = None) -> None:
+        """Raise unless these are the bands that `name` was fitted on, and the `needed` are good."""
+        if mismatch := self.mismatch(fitted):
             raise ValueError(
-                f"The columns of X are wavelengths but for {others[:8]}, which would be treated as "
-                "bands. Drop them with X.drop(columns=...), or pass X.to_numpy() to use them."
+                f"The wavelengths of X differ from those that {name} was fitted on ({mismatch}). "
+                "Bring X onto the fitted ones with BandResampler(fitted.wavelengths_)."
             )
+        if self.n != fitted.n:
+            raise ValueError(
+                f"X has {self.n} features, but {name} is expecting {fitted.n} features as input. "
+                "Bands must be the last axis; BandResampler converts between sensors."
+            )
+        if needed is not None and "good_band" in self.coords:
+            if len(lost := np.flatnonzero(needed & fitted.good & ~self.good)):
+                raise ValueError(
+                    f"{name} needs {self.describe(lost.tolist())}, which X flags as bad. Fit it "
+                    "again on data with those bands flagged too."
+                )
+        if "wavelength" in self.coords and "wavelength" in fitted.coords:
+            return
+        for ours, theirs in (self.coord("band"), fitted.coord("band")), (self.names, fitted.names):
+            if ours is not None and theirs is not None and not np.array_equal(ours, theirs):
+                if not np.array_equal(ours.astype(str), theirs.astype(str)):
+                    raise ValueError(
+                        f"The bands of X are named {ours[:4].tolist()}..., and {name} was fitted "
+                        f"on {theirs[:4].tolist()}...; give the same ones in the same order."
+                    )
 
     def describe(self, index: Iterable[int], *, at_most: int = 8) -> str:
         """List some bands for a message: ``band 3 (650 nm)`` or ``bands 3 (650 nm), 4 ...``."""

@@ -13,6 +13,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.array.overlap import ensure_minimum_chunksize, overlap
 
 from ._spectra import Spectra
 from ._stages import Stage
@@ -53,23 +54,41 @@ def _constant(value: object) -> Any:
     return dask.delayed(value, name=f"skhyper-{uuid.uuid4().hex}", traverse=False)
 
 
-def _map_task(chunk: Array, template: Array, job: Any) -> Array:
-    loop, stage = job
+def _map_task(chunk: Array, plan: Array, job: Any) -> Array:
+    (loop, stage), (template, span, shape) = job, plan.item()
     with serial():  # Dask has a thread for each core already
-        out: Array = loop(replace(template.item(), data=chunk), stage)
-    return out.reshape(*chunk.shape[:-1], -1)
+        out: Array = loop(replace(template, data=chunk), stage, span)
+    return out.reshape(*shape, -1)
+
+
+def _with_halo(data: Any, reach: int | None) -> tuple[Any, Any, int]:
+    """Return an image's chunks, the same with `reach` more lines to either side, and that reach."""
+    rows = data.ndim - 3
+    if reach is None or 2 * reach >= data.shape[rows]:
+        data = _in_runs(data.rechunk({rows: -1}))
+    else:
+        data = data.rechunk({rows: ensure_minimum_chunksize(reach, data.chunks[rows])})
+    if reach is None or data.numblocks[rows] == 1:
+        return data, data, 0
+    return data, overlap(data, {rows: reach}, "none"), reach
 
 
 def map_lazily(spectra: Spectra, stage: Stage, loop: Callable[..., Array]) -> Any:
     """Return the lazy output of `stage`."""
-    data = _in_runs(spectra.data)
+    data = inputs = _in_runs(spectra.data)
+    halo, n_cols = 0, spectra.shape[-1]
+    if stage.is_spatial:
+        data, inputs, halo = _with_halo(data, stage.reach)
     templates = np.empty(math.prod(data.numblocks), object)
-    templates[:] = [_template(spectra, *run) for run in _runs(data)]
+    shapes = product(*data.chunks[:-1])
+    for index, ((start, stop), shape) in enumerate(zip(_runs(data), shapes, strict=True)):
+        above = min(halo, start // n_cols % spectra.shape[-2]) if halo else 0
+        templates[index] = _template(spectra, start - above * n_cols, stop), (start, stop), shape
     per_chunk = da.from_array(templates.reshape(data.numblocks), chunks=1, name=False)
     dtype = stage.output_dtype(spectra.dtype)
     out = da.map_blocks(
         _map_task,
-        data,
+        inputs,
         per_chunk,
         _constant((loop, stage)),
         chunks=(*data.chunks[:-1], (stage.n_outputs or 1,)),
@@ -84,9 +103,7 @@ def _line(chunk: Array, index: int) -> Array:
     return line
 
 
-def _reduce_task(
-    chunk: Array, line: Array | None, template: Spectra, y: Array | None, job: Any
-) -> Any:
+def _reduce_task(chunk: Array, line: Array | None, template: Spectra, y: Any, job: Any) -> Any:
     loop, function, merge, merged = job
     end = template.offset + math.prod(chunk.shape[:-1])
     with serial():
@@ -105,7 +122,7 @@ def reduce_lazily(
     spectra: Spectra,
     function: Callable[..., Any],
     merge: Callable[..., Any],
-    y: Array | None,
+    y: Any,
     next_line: bool,
     loop: Callable[..., Any],
     merged: Callable[..., Any],
@@ -133,22 +150,3 @@ def reduce_lazily(
             for first in range(0, len(parts), _MERGED_AT_ONCE)
         ]
     return parts[0].compute()
-
-
-def overlap_lazily(
-    spectra: Spectra, function: Callable[..., Array], halo: int, loop: Callable[..., Array]
-) -> Any:
-    """Return the lazy output of a spatial filter, from chunks that overlap by `halo` lines."""
-    data = _in_runs(spectra.data)
-    rows, no_data = data.ndim - 3, spectra.no_data
-
-    def task(chunk: Array) -> Array:
-        with serial():
-            return loop(replace(Spectra.of(chunk), no_data=no_data), function, halo=halo)
-
-    return data.map_overlap(
-        task,
-        depth={rows: min(halo, data.shape[rows]) if data.numblocks[rows] > 1 else 0},
-        boundary="none",
-        meta=np.empty((0,) * data.ndim, spectra.dtype),
-    )

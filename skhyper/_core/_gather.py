@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ._kernel import kernel, read_only
+from ._memory import scratch
 from ._tiles import SIDE, transpose
-from ._types import Array, Floats
+from ._types import Array, Floats, Ints
 
 # The types that cameras and files have, each with the type that it is read as.
 _TILED = {
@@ -27,7 +29,8 @@ def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[Any,
         start += height * width
 
 
-def _convert(source: Array, out: Floats) -> None:
+def convert(source: Array, out: Floats) -> None:
+    """Copy an array with bands last into a table of floats; masked values become NaN."""
     values = np.ma.getdata(source, subok=False)
     by_band = values.strides[-2] == values.itemsize and min(values.shape[-2:]) >= SIDE
     if by_band and (values.dtype, out.dtype) in _TILED:
@@ -40,26 +43,43 @@ def _convert(source: Array, out: Floats) -> None:
         out[np.ma.getmaskarray(source).reshape(out.shape)] = np.nan
 
 
-def gather(data: Any, start: int, stop: int, dtype: np.dtype[Any]) -> Floats:
-    """Return pixels `start` to `stop` of `data`, read-only; a view where no copy is needed.
+@kernel
+def _copy_bands(pixels: Array, bands: Ints, out: Floats) -> None:
+    for pixel in range(len(pixels)):
+        for column in range(len(bands)):
+            out[pixel, column] = pixels[pixel, np.uintp(bands[column])]
 
-    `data` has bands last, and is an array or anything that gives one when it is sliced.
+
+def gather(
+    data: Any, start: int, stop: int, dtype: np.dtype[Any], bands: Ints | None = None
+) -> Floats:
+    """Return pixels `start` to `stop` of `data`: a read-only view if it can be, else a copy.
+
+    `data` has bands last, and is an array or anything that gives one when it is sliced. With
+    `bands`, no others are touched.
     """
-    n_bands = data.shape[-1]
-    out = None
-    filled = 0
+    shape = stop - start, data.shape[-1] if bands is None else len(bands)
+    is_table = type(data) is np.ndarray and data.ndim == 2 and data.flags.c_contiguous
+    if bands is not None and is_table and (data.dtype, dtype) in _TILED and data.flags.aligned:
+        _copy_bands(read_only(data[start:stop]), bands, table := scratch(shape, dtype))
+        return table
+    out, filled = None, 0
     for box in _boxes(data.shape[:-1], start, stop):
-        piece = np.asanyarray(data[box])
-        n_pixels = piece.size // n_bands
+        piece = np.asanyarray(data[box] if bands is None else data[box][..., bands])
+        n_pixels = piece.size // shape[1]
         as_needed = piece.dtype == dtype and piece.flags.c_contiguous and piece.flags.aligned
-        if n_pixels == stop - start and as_needed and not np.ma.is_masked(piece):
-            out = np.asarray(piece).reshape(n_pixels, n_bands)
-            break
-        if out is None:
-            out = np.empty((stop - start, n_bands), dtype)
-        _convert(piece, out[filled : filled + n_pixels])
+        if n_pixels == shape[0] and as_needed and not np.ma.is_masked(piece):
+            return read_only(np.asarray(piece).reshape(shape))
+        out = scratch(shape, dtype) if out is None else out
+        convert(piece, out[filled : filled + n_pixels])
         filled += n_pixels
-    if out is None:
-        out = np.empty((0, n_bands), dtype)
-    out.flags.writeable = False
+    return np.empty(shape, dtype) if out is None else out
+
+
+def writable(values: Floats) -> Floats:
+    """Return the result of `gather` in a form that may be changed."""
+    if values.flags.writeable:
+        return values
+    out = scratch(values.shape, values.dtype)
+    out[:] = values
     return out

@@ -1,159 +1,238 @@
-"""Class labels on the way in, and label maps on the way out."""
+"""The owner of labels: which pixels have one, whether they are classes, and object ids."""
 
-import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.utils import column_or_1d
 
-from ._containers import NO_DATA_ATTRS, attrs_of
-from ._kernel import kernel
+from ._bands import Bands
+from ._checks import warn
+from ._legend import Legend
+from ._origin import Origin
 from ._spectra import BLOCK_VALUES, Spectra
-from ._stages import Block, Stage
-from ._types import Array, Floats, Ints
-
-UNLABELED = frozenset({"", "background", "no data", "unclassified", "unlabeled", "unlabelled"})
-
-
-def map_attrs(y: Any) -> dict[Any, Any]:
-    """Return a map's attributes, less the classes that ``labels == 3`` inherits from labels."""
-    attrs = dict(getattr(y, "attrs", {}))
-    if getattr(y, "dtype", None) == np.bool_ and len(attrs.get("class_names", ())) > 2:
-        del attrs["class_names"]
-        attrs.pop("class_colors", None)
-    return attrs
+from ._types import Array, Bools, Ints
+from ._values import Packing, working_dtype
+from .containers import attrs_of, is_dataarray, pixel_coord
 
 
-def no_label_values(y: Any) -> list[Any]:
-    """Return the values that a map's attributes declare as no data, or as its fill."""
-    attrs = getattr(y, "attrs", {})
-    return [attrs[key] for key in (*NO_DATA_ATTRS, "fill") if key in attrs]
+def _flat(y: Any, spectra: Spectra | None, name: str, per_frame: bool) -> Array:
+    if spectra is None:
+        return y if np.ma.isMaskedArray(y) else np.asarray(y)
+    if not is_dataarray(y) and not np.ma.isMaskedArray(y):
+        y = np.asarray(y)
+    if y.shape == (*spectra.shape, 1) and not is_dataarray(y):
+        y = y[..., 0]
+    return spectra.align(y, name, per_frame=per_frame)
 
 
-def known_labels(y: Any, spectra: Spectra, name: str = "y", *, per_frame: bool = False) -> Array:
-    """Return a map flat, masked where its own attributes say that a pixel has no label."""
-    flat, absent = spectra.align(y, name, per_frame=per_frame), no_label_values(y)
-    if flat.dtype == bool:  # `labels == 3` keeps the attributes of labels, which no longer hold
-        return flat
-    names = attrs_of(y).get("class_names", ())
-    if len(names) > 2 and str(names[0]).strip().casefold() in UNLABELED:
-        absent.append(0)
-    return np.ma.masked_where(np.isin(flat, absent), flat, copy=False) if absent else flat
+def _present(flat: Array, absent: list[Any]) -> Bools:
+    """Tell which values are not masked, NaN, empty text or among `absent`."""
+    values, known = np.ma.getdata(flat, subok=False), ~np.ma.getmaskarray(flat)
+    kind = values.dtype.kind
+    if kind == "O":
+        import pandas as pd
+
+        known &= ~pd.isna(values)
+        values = np.where(known, values, "")  # pandas.NA cannot be compared
+    elif kind == "f":
+        known &= ~np.isnan(values)
+    if kind in "OSUT":
+        known &= values != (b"" if kind == "S" else "")
+    for value in absent if kind != "b" else ():  # `labels == 3` keeps the no-data of labels
+        if kind == "O" or isinstance(value, str | bytes) == (kind in "SUT"):
+            with np.errstate(over="ignore", invalid="ignore"):
+                # A header prints a value such as the lowest float32 with six digits.
+                rounded = kind == "f" and abs(value) > 1e9
+                known &= np.abs(values / value - 1) > 1e-5 if rounded else values != value
+    return np.asarray(known)
 
 
-def warn_of_background(y: Any, spectra: Spectra, classes: Array, counts: Ints) -> None:
-    """Warn where most of a bare label map is 0, which is then likely to mean "unlabeled"."""
-    is_bare_map = not spectra.is_table and np.ndim(y) > 1 and "class_names" not in attrs_of(y)
-    if is_bare_map and len(classes) > 2 and classes[0] == 0 and 2 * counts[0] > counts.sum():
-        warnings.warn(
-            f"{counts[0] / counts.sum():.0%} of the label map is 0, which is learned as a class. "
-            "If it means unlabeled, fit on *labeled_pixels(X, y); if it is a class, on "
-            "*labeled_pixels(X, y, background=None).",
-            UserWarning,
-            stacklevel=4,
-        )
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A label map or a table's target, with what it declares. Make one with `of`.
 
+    Masked values, NaN, empty text and declared no-data are always unlabeled. In a map of whole
+    numbers so is 0, unless the map's legend makes it a class.
 
-def encode_labels(y: Any, spectra: Spectra, estimator: object) -> tuple[Array, Ints]:
-    """Return the sorted classes of `y` and each pixel's index into them; -1 where `y` is masked."""
-    if y is None:
-        raise ValueError(
-            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
-        )
-    if spectra.is_table and np.asarray(y).ndim == 2:
-        y = column_or_1d(y, warn=True)
-    flat = known_labels(y, spectra)
-    labels = np.ma.getdata(flat, subok=False)
-    given = np.ma.compressed(flat) if np.ma.isMaskedArray(flat) else labels
-    if given.dtype == object and not all(isinstance(label, str) for label in set(given)):
-        odd = next(label for label in given if not isinstance(label, str))
-        raise ValueError(
-            f"Unknown label type: y holds Python objects such as {odd!r}. Leave out pixels with no "
-            "label, and convert the others with y.astype(int) or y.astype(str)."
-        )
-    classes = np.unique(given)
-    if classes.dtype.kind == "f" and not np.isfinite(classes).all():
-        raise ValueError("Input y contains NaN or infinity; leave those pixels out, or mask y.")
-    if classes.dtype.kind == "f" and (classes != np.round(classes)).any():
-        raise ValueError("Unknown label type: continuous. y must hold class labels.")
-    codes = np.empty(len(labels), np.min_scalar_type(-len(classes) - 1))
-    for start in range(0, len(labels), BLOCK_VALUES):
-        span = slice(start, start + BLOCK_VALUES)
-        codes[span] = np.searchsorted(classes, labels[span])
-    if np.ma.is_masked(flat):
-        codes[np.ma.getmaskarray(flat)] = -1
-    return classes, codes
-
-
-def _smallest(values: Array) -> Array:
-    if values.dtype.kind in "iu":
-        low, high = int(values.min()), int(values.max())
-        widest = min(low, -high - 1) if low < 0 else high
-        return values.astype(np.min_scalar_type(widest))
-    return values
-
-
-def label_table(classes: Array, fill: Any = None, *, smallest: bool = True) -> Array:
-    """Return the classes followed by the label of missing pixels, so that code -1 picks it.
-
-    By default that label is no class: 0 beside positive integers, else -1 or the next free integer
-    below, and "" beside strings. Booleans become 0, 1 and -1. With ``smallest=False`` the classes
-    keep their type where it can hold that label.
+    Attributes
+    ----------
+    values : ndarray
+        Meaningful only where `known`.
+    known : ndarray of bool
+    legend : Legend
+    zero_is_open : bool
+        Whether this is a map of whole numbers that does not say what its 0 means.
     """
-    classes = np.asarray(classes)
-    if classes.dtype.kind in "OSU":
-        if fill is None:
-            fill = b"" if classes.dtype.kind == "S" else ""
-        if not isinstance(fill, str | bytes) or (classes.dtype == object and not smallest):
-            return np.array([*classes.tolist(), fill], dtype=object)
-        return np.array([*classes.tolist(), fill])
-    if fill is None:
-        fill = 0 if classes.dtype != bool and classes.min() > 0 else -1
-        while fill in classes:
-            fill -= 1
-    if isinstance(fill, str):
-        raise ValueError(f"fill={fill!r} cannot stand beside numeric classes; choose a number.")
-    if classes.dtype == bool and isinstance(fill, bool | np.bool_):
-        return np.append(classes, fill)
-    table = np.array([*classes.tolist(), fill])
-    if table.dtype.kind == "f" and (table.astype(np.float32) == table)[:-1].all():
-        whole = np.isfinite(table).all() and (table == np.round(table)).all()
-        table = table.astype(np.int64 if whole else np.float32)
-    table = _smallest(table)
-    return table if smallest else table.astype(np.result_type(table, classes))
 
+    values: Array
+    known: Bools
+    legend: Legend
+    zero_is_open: bool = False
 
-@kernel
-def _best(scores: Floats, out: Ints) -> None:
-    for pixel in range(len(scores)):
-        best, highest = 0, scores[pixel, 0]
-        for column in range(1, scores.shape[1]):
-            score = scores[pixel, column]
-            best = column if score > highest else best
-            highest = score if score > highest else highest
-        out[pixel] = -1 if np.isnan(highest) else best
+    @classmethod
+    def of(
+        cls,
+        y: Any,
+        spectra: Spectra | None = None,
+        *,
+        background: Any = "auto",
+        name: str = "y",
+        per_frame: bool = False,
+    ) -> "Labels":
+        """Read labels, flat and in the order of the pixels of `spectra`, or else in their shape.
 
+        `background` is one more label that means unlabeled; None for none, "auto" for the rule on
+        0, and "declared" for that rule only as far as the legend settles it.
+        """
+        attrs, flat, legend = attrs_of(y), _flat(y, spectra, name, per_frame), Legend.of(y)
+        no_data = Packing.no_data_of(attrs)
+        absent = [value for value in (*no_data, legend.fill, legend.unknown) if value is not None]
+        labels = cls(np.ma.getdata(flat, subok=False), _present(flat, absent), legend)
+        if labels.values.dtype.kind in "fiu":
+            scaling = {key: attrs[key] for key in attrs if not Packing.no_data_of({key: 0})}
+            if packing := Packing.of(scaling, Bands(1), labels.values.dtype):
+                measured = labels.values.astype(working_dtype(labels.values.dtype), order="C")
+                packing.apply(measured.reshape(-1, 1))
+                labels = cls(measured, labels.known, Legend())
+                background = None if background in ("auto", "declared") else background
+        if isinstance(background, str) and background in ("auto", "declared"):
+            is_map = spectra is None or not spectra.is_table
+            numbered = is_map and labels.values.dtype.kind in "fiu" and labels.are_classes
+            counts = legend.counts_zero(bool(no_data)) if numbered else True
+            if counts is None and background == "declared":
+                labels = replace(labels, zero_is_open=True)
+            elif not counts:
+                labels = replace(labels, known=labels.known & (labels.values != 0))
+        elif background is not None and labels.values.dtype != bool:
+            labels = replace(labels, known=labels.known & _present(flat, [background]))
+        if legend.names and not (labels.are_classes and legend.covers(labels.classes)):
+            warn(
+                f"The class names of {name} do not cover its values, as after arithmetic on a "
+                "label map, so its names and colors are not used."
+            )
+            labels = replace(labels, legend=replace(legend, names={}, colors={}))
+        return labels
 
-class BestLabel(Stage):
-    """Give each pixel the class of its highest score, from a `label_table`; NaN gives the fill."""
+    @classmethod
+    def for_fit(
+        cls,
+        y: Any,
+        spectra: Spectra,
+        estimator: object,
+        zero: bool = False,
+        among: Bools | None = None,
+    ) -> "Labels":
+        """Read the classes that an estimator is to learn, in all pixels or `among` some.
 
-    def __init__(self, table: Array) -> None:
-        self.table = table
-        self.dtype = table.dtype
+        `zero` says that a map's 0 is one of them.
+        """
+        if y is None:
+            raise ValueError(
+                f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+            )
+        if spectra.is_table and np.asarray(y).ndim == 2:
+            y = column_or_1d(y, warn=True)
+        labels = cls.of(y, spectra, background=None if zero else "declared")
+        labels = labels if among is None else replace(labels, known=labels.known & among)
+        if labels.values.dtype == object:
+            odd = [
+                label for label in set(labels.values[labels.known]) if not isinstance(label, str)
+            ]
+            if odd:
+                raise ValueError(
+                    f"Unknown label type: y holds Python objects such as {odd[0]!r}; convert them "
+                    "with y.astype(float) or y.astype(str)."
+                )
+        if labels.classes.dtype.kind == "f" and np.isinf(labels.classes).any():
+            raise ValueError("Input y contains infinity; use NaN for pixels with no label.")
+        if not labels.are_classes:
+            raise ValueError("Unknown label type: continuous. y must hold class labels.")
+        labels.refuse_open_zero(labels.classes)
+        return labels
 
-    def __call__(self, block: Block, out: Array) -> None:
-        codes = np.empty(len(out), np.intp)
-        _best(block.values, codes)
-        out[:] = self.table[codes]
+    def refuse_open_zero(self, classes: Array) -> None:
+        """Refuse to learn 0 beside two or more classes, where the map does not say it is one."""
+        if self.zero_is_open and len(classes) > 2 and 0 in classes:
+            raise ValueError(
+                "The label map holds 0 beside other classes, and does not say whether 0 is one. If "
+                "it means unlabeled, fit on *labeled_pixels(X, y, background=0); if it is a class, "
+                "on *labeled_pixels(X, y, background=None)."
+            )
 
+    @staticmethod
+    def legend_of(y: Any, spectra: Spectra) -> Legend:
+        """Return the names and colors of a map, or of the maps that a table was labeled from."""
+        origin = Origin.of(spectra.source)
+        legend = Legend.of(y)
+        if origin is not None and not (legend.names or legend.colors):
+            legend = origin.legend_for(spectra, y)
+        return Legend(legend.names, legend.colors)
 
-class Softmax(Stage):
-    """Turn log scores into probabilities."""
+    @cached_property
+    def are_classes(self) -> bool:
+        """Whether the labels are classes (text or whole numbers), and not measurements."""
+        if self.values.dtype.kind != "f":
+            return True
+        return bool(((self.values == np.round(self.values)) | ~self.known).all())
 
-    def __init__(self, n_classes: int) -> None:
-        self.n_outputs = n_classes
+    @cached_property
+    def classes(self) -> Array:
+        """The distinct labels, sorted."""
+        given = self.values if self.known.all() else self.values[self.known]
+        return np.unique(given)
 
-    def __call__(self, block: Block, out: Array) -> None:
-        np.subtract(block.values, block.values.max(axis=1, keepdims=True), out=out)
-        np.exp(out, out=out)
-        out /= out.sum(axis=1, keepdims=True)
+    @cached_property
+    def codes(self) -> Ints:
+        """Each pixel's index into `classes`; -1 where it has no label."""
+        values, known = self.values.reshape(-1), self.known.reshape(-1)
+        codes = np.full(len(values), -1, np.min_scalar_type(-len(self.classes) - 1))
+        for start in range(0, len(values), BLOCK_VALUES):
+            span = slice(start, start + BLOCK_VALUES)
+            own = slice(None) if known[span].all() else known[span]
+            codes[span][own] = np.searchsorted(self.classes, values[span][own])
+        return codes.reshape(self.values.shape)
+
+    @staticmethod
+    def warn_of_lost(classes: Array) -> None:
+        """Warn of classes that have labels but not one valid pixel."""
+        if len(classes):
+            warn(
+                f"Every pixel of the classes {classes[:8].tolist()} is missing (NaN, infinite or "
+                "masked in some band), so they cannot be learned. Drop the bands at fault with "
+                "BandSelector."
+            )
+
+    @classmethod
+    def mask(cls, mask: Any, spectra: Spectra) -> Bools:
+        """Return a mask flat: true where it has a value other than 0."""
+        flat = _flat(mask, spectra, "mask", per_frame=True)
+        return _present(flat, [0, *Packing.no_data_of(attrs_of(mask))]) & (flat != 0)
+
+    @classmethod
+    def objects(cls, ids: Any, spectra: Spectra, name: str = "objects") -> Array | None:
+        """Return each pixel's object, from `ids` or the ``object`` coordinate; None if neither.
+
+        In an image, 0 stands for no object, and so do negative, missing and no-data values. In a
+        table every id is an object, and may be text.
+        """
+        ids = pixel_coord(spectra.source, "object") if ids is None else ids
+        if ids is None:
+            return None
+        flat = _flat(ids, spectra, name, per_frame=True)
+        fill = [value for value in [Legend.of(ids).fill] if value is not None]
+        values = np.ma.getdata(flat, subok=False)
+        if spectra.is_table:
+            if not _present(flat, []).all():
+                raise ValueError("Some pixels have no object id; give them one, or leave them out.")
+            return values
+        known = _present(flat, [*Packing.no_data_of(attrs_of(ids)), *fill])
+        if values.dtype.kind not in "iuf" or (
+            values.dtype.kind == "f" and (values[known] % 1).any()
+        ):
+            raise ValueError(
+                f"{name} holds {values.dtype} values; give each object its own positive integer, "
+                "as ObjectSegmenter and scipy.ndimage.label do, and 0 to the background."
+            )
+        return np.where(known & (values > 0), values, 0).astype(np.int64)

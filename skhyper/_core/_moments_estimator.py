@@ -1,77 +1,128 @@
 """The base of estimators that learn from mergeable moments."""
 
+import copy
+from collections.abc import Iterable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from ._base import SpectralEstimator
-from ._labels import encode_labels, warn_of_background
-from ._missing import no_valid_pixels, warn_of_lost_classes
+from ._estimator import SpectralEstimator, fitting
+from ._labels import Labels
 from ._moments import Moments
 from ._spectra import Spectra
+from ._stages import Stage
 from ._threads import single_threaded_blas
-from ._types import Array, Cube, Ints
-from ._validation import fitting, fold
+from ._types import Array, Cube, Floats, Ints
 
 
 class TooFewPixels(NotFittedError):
     """The pixels seen so far cannot carry the model; later batches may."""
 
 
+class _FromMoments:
+    """A fitted attribute that `fit` stores, and that after `partial_fit` follows from the moments.
+
+    Solving after every small batch would cost far more than adding it.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, estimator: Any, owner: type) -> Any:
+        if estimator is None:
+            return self
+        if not estimator._is_streaming or self.name not in estimator._solution():
+            raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}")
+        return estimator._solution()[self.name]
+
+
 class MomentsEstimator(SpectralEstimator):
     """An estimator that learns from `Moments`, and so has `partial_fit` and a one-pass Dask fit.
 
-    A subclass writes `_solve`. List this class first, before `PixelTransformer` or
-    `PixelClassifier`.
+    A subclass writes `_solve`, and lists the attributes that it sets in `_solved`. This class comes
+    first among the bases.
+
+    Attributes
+    ----------
+    moments_ : dict
+        All that is known of the training pixels.
+    n_samples_seen_ : int
+        The number of valid pixels.
     """
 
-    _needs_scatter = True
-    _keeps_blas = True  # the block loop and `_solve_now` see to it
-    _fitted_on: Spectra | None = None  # during `_solve` in `fit`, for a method of several passes
-    _moments_: Moments
+    _solved: ClassVar[tuple[str, ...]] = ()
+    _needs_scatter = _learns = True
+    moments_: dict[str, Any]
     classes_: Array
     n_samples_seen_: int
 
-    def _check_params(self) -> None:
-        """Refuse bad parameters before any pixel is read."""
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in vars(cls).get("_solved", ()):
+            setattr(cls, name, _FromMoments(name))
 
     def _uses_labels(self, y: Any) -> bool:
         """Tell whether the moments are kept by class, in the order of ``classes_``."""
         return isinstance(self, ClassifierMixin)
 
-    def _measure(self, spectra: Spectra, codes: Ints | None, n_classes: int) -> Moments:
-        """Return the moments of one batch."""
-        return Moments.of(spectra, codes, n_classes, scatter=self._needs_scatter)
+    def _labels(self, spectra: Spectra, y: Any, listed: Array) -> Labels:
+        """Read the classes of one batch; `listed` are those that the user named beforehand."""
+        return Labels.for_fit(y, spectra, self, zero=0 in listed.tolist())
 
-    def _solve(self, moments: Moments) -> None:
-        """Set the fitted attributes. Raise `TooFewPixels` if more data could help."""
+    def _measure(
+        self, spectra: Spectra, codes: Ints | None, n_classes: int, weights: Floats | None
+    ) -> Moments:
+        """Return the moments of one batch."""
+        return Moments.of(spectra, codes, n_classes, weights=weights, scatter=self._needs_scatter)
+
+    def _solve(self, moments: Moments, spectra: Spectra | None) -> None:
+        """Set the fitted attributes. Raise `TooFewPixels` if more data could help.
+
+        `spectra` are all the pixels, where `fit` has them for a method of several passes.
+        """
         raise NotImplementedError
 
-    def _add(self, spectra: Spectra, y: Any, known: ArrayLike | None = None) -> None:
-        before: Moments | None = vars(self).get("_moments_")
-        by_class = self._uses_labels(y) if before is None else "classes_" in vars(self)
-        if by_class:
-            present, codes = encode_labels(y, spectra, self)
-            moments = self._measure(spectra, codes, max(len(present), 1))
+    @property
+    def _moments(self) -> Any:
+        return Moments.from_state(self.moments_)
+
+    def _weights(self, spectra: Spectra, sample_weight: Any) -> Floats | None:
+        if sample_weight is None:
+            return None
+        if np.isscalar(sample_weight):
+            sample_weight = np.full(spectra.n_pixels, sample_weight)
+        weights = np.ma.filled(spectra.align(sample_weight, "sample_weight"), 0).astype(np.float64)
+        if not ((weights >= 0) & (weights < np.inf)).all():
+            raise ValueError("sample_weight must hold a finite weight of 0 or more for each pixel.")
+        return weights
+
+    def _add(self, spectra: Spectra, y: Any, weights: Floats | None, listed: Array) -> None:
+        """Merge a batch into ``moments_``."""
+        before: Moments | None = self._moments if "moments_" in vars(self) else None
+        if self._uses_labels(y) if before is None else self.moments_["by_class"]:
+            labels = self._labels(spectra, y, listed)
+            present = labels.classes
+            moments = self._measure(spectra, labels.codes, max(len(present), 1), weights)
             earlier = vars(self).get("classes_", present[:0])
-            classes = np.union1d(earlier, present) if len(earlier) else present
-            if known is not None:
-                classes = np.union1d(classes, np.asarray(known))
+            known = [classes for classes in (earlier, present, listed) if len(classes)]
+            classes = np.unique(np.concatenate(known)) if known else present
+            labels.refuse_open_zero(classes)
             moments = moments.regrouped(np.searchsorted(classes, present), len(classes))
             if before is not None:
                 before = before.regrouped(np.searchsorted(classes, earlier), len(classes))
-            self.classes_ = classes
+            self.classes_, by_class = classes, True
         else:
-            moments = self._measure(spectra, None, 1)
-        self._moments_ = moments if before is None else before.merge(moments)
-        self.n_samples_seen_ = self._moments_.count
+            moments, by_class = self._measure(spectra, None, 1, weights), False
+        moments = moments if before is None else before.merge(moments)
+        self.moments_ = moments.state() | {"by_class": by_class}
+        self.n_samples_seen_ = moments.n_pixels
 
     @fitting
-    def fit(self, X: Cube, y: Any = None) -> Self:
+    def fit(self, X: Cube, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to a table, image or video, in one pass. Missing pixels are ignored.
 
         Parameters
@@ -79,31 +130,42 @@ class MomentsEstimator(SpectralEstimator):
         X : array-like of shape (..., n_bands)
             Training spectra.
         y : array-like, optional
-            One label for each pixel, where the method uses labels. Every value is a class, 0
-            too, unless it is masked or the map itself names it as unlabeled.
+            One label for each pixel, where the method uses labels. Masked and NaN ones are left
+            out. A map that holds 0 beside several classes must say what it means, by its legend.
+        sample_weight : array-like, optional
+            How many times each pixel counts.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        self._check_params()
-        spectra = fold(self, X, reset=True)
-        self._add(spectra, y)
+        spectra = self._start(X, y)
+        weights = self._weights(spectra, sample_weight)
+        if weights is not None and not weights.any():
+            raise ValueError("sample_weight is zero for all pixels; give some a positive weight.")
+        self._add(spectra, y, weights, np.empty(0))
+        if self.moments_["by_class"] and not len(self.classes_):
+            raise ValueError("No pixel has a label: all of y is NaN, masked or background.")
         if not self.n_samples_seen_:
-            raise no_valid_pixels(spectra)
-        if "classes_" in vars(self) and len(self._moments_.counts) > 1:
-            warn_of_lost_classes(self.classes_[self._moments_.counts == 0])
-            warn_of_background(y, spectra, self.classes_, self._moments_.counts)
-        try:
-            self._solve_now(spectra)
-        except TooFewPixels as error:
-            raise ValueError(str(error)) from None
+            raise spectra.no_valid_pixels()
+        if self.moments_["by_class"] and weights is None:
+            Labels.warn_of_lost(self.classes_[self.moments_["counts"] == 0])
+        self._finish(spectra)
         return self
 
+    def _finish(self, spectra: Spectra | None = None) -> None:
+        """Solve the model and store the result, after the last batch."""
+        try:
+            vars(self).update(self._solve_a_copy(spectra))
+        except TooFewPixels as error:
+            raise ValueError(str(error)) from None
+
     @fitting
-    def partial_fit(self, X: Cube, y: Any = None, classes: ArrayLike | None = None) -> Self:
-        """Add a batch of any size. The model is solved when it is next used.
+    def partial_fit(
+        self, X: Cube, y: Any = None, classes: ArrayLike | None = None, sample_weight: Any = None
+    ) -> Self:
+        """Add a batch of any size. The fitted attributes then follow from all batches so far.
 
         Parameters
         ----------
@@ -113,6 +175,8 @@ class MomentsEstimator(SpectralEstimator):
             One label for each pixel, where the method uses labels.
         classes : array-like, optional
             Classes to list before they have appeared. New ones may appear in any batch.
+        sample_weight : array-like, optional
+            How many times each pixel counts.
 
         Returns
         -------
@@ -120,33 +184,37 @@ class MomentsEstimator(SpectralEstimator):
             The updated estimator.
         """
         self._check_params()
-        self._add(fold(self, X, reset="_moments_" not in vars(self)), y, classes)
-        for name in vars(self).pop("_solved_", ()):
-            delattr(self, name)
+        spectra = self._open(X) if "moments_" in vars(self) else self._start(X, y)
+        listed = np.asarray(() if classes is None else classes)
+        self._add(spectra, y, self._weights(spectra, sample_weight), listed)
+        for name in self._all_solved():
+            vars(self).pop(name, None)
         return self
 
-    def _solve_now(self, spectra: Spectra | None = None) -> None:
-        # On a copy, so that other threads see all of the solution or none of it.
-        solved = object.__new__(type(self))
-        state = dict(vars(self), _solved_=(), _fitted_on=spectra)
-        vars(solved).update(state)
-        if not self._moments_.count:
+    @classmethod
+    def _all_solved(cls) -> Iterable[str]:
+        return (name for base in cls.__mro__ for name in vars(base).get("_solved", ()))
+
+    @property
+    def _is_streaming(self) -> bool:
+        return "moments_" in vars(self) and vars(self).keys().isdisjoint(self._all_solved())
+
+    def _solve_a_copy(self, spectra: Spectra | None) -> dict[str, Any]:
+        if not self.n_samples_seen_:
             raise TooFewPixels(f"{type(self).__name__} has seen no valid pixels yet.")
+        solved = copy.copy(self)
         # Only large eigenproblems gain from BLAS's threads.
         with single_threaded_blas() if self.n_features_in_ < 512 else nullcontext():
-            solved._solve(self._moments_)
-        new = {name: value for name, value in vars(solved).items() if name not in state}
-        vars(self).update(new, _solved_=tuple(new))
+            solved._solve(self._moments, spectra)
+        before = vars(self)
+        return {
+            name: one for name, one in vars(solved).items() if before.get(name, self) is not one
+        }
 
-    def _check_fitted(self) -> None:
-        super()._check_fitted()
-        if "_solved_" not in vars(self):
-            self._solve_now()
+    def _stage(self, method: str) -> Stage | None:
+        if self._is_streaming:
+            self._solution()  # so that too few pixels are reported as such
+        return super()._stage(method)
 
-    if not TYPE_CHECKING:  # or mypy would accept any attribute
-
-        def __getattr__(self, name):
-            learned = name.endswith("_") and not name.endswith("__") and name != "feature_names_in_"
-            if learned and "_moments_" in vars(self) and "_solved_" not in vars(self):
-                self._solve_now()
-            return object.__getattribute__(self, name)
+    def _solution(self) -> dict[str, Any]:
+        return self._cached("solution", lambda: self._solve_a_copy(None))

@@ -31,7 +31,7 @@ def _rescale(pixels: Array, shifts: Floats, spans: Floats, rows: Ints, out: Floa
 
 
 @kernel
-def cycle(start: int, stop: int, period: int) -> Ints:
+def _cycle(start: int, stop: int, period: int) -> Ints:
     """Return ``arange(start, stop) % period``, without a division for each."""
     out = np.empty(stop - start, np.intp)
     value = start % period
@@ -48,6 +48,7 @@ class Rescale(Stage):
     """
 
     n_outputs: int
+    bandwise = True
 
     def __init__(self, shifts: Floats, spans: Floats) -> None:
         self.shifts = np.atleast_2d(shifts)
@@ -59,8 +60,8 @@ class Rescale(Stage):
         return {**vars(self), "_cast": {}}
 
     def rows(self, block: Block) -> Ints:
-        """Return the row of `shifts` and `spans` that each pixel takes."""
-        return cycle(block.start, block.stop, _REPEATS)
+        """Return the row of `shifts` and `spans` that each pixel takes: by default each in turn."""
+        return _cycle(block.start, block.stop, len(self.spans) if len(self.spans) > 1 else _REPEATS)
 
     def __call__(self, block: Block, out: Array) -> None:
         if out.dtype not in self._cast:
@@ -70,7 +71,7 @@ class Rescale(Stage):
                 for table in (self.shifts, self.spans)
             )
         shifts, spans = self._cast[out.dtype]
-        _rescale(block.counts(), shifts, spans, self.rows(block), out)
+        _rescale(block.values, shifts, spans, self.rows(block), out)
 
     def absorb(self, after: Affine) -> list[Stage] | None:
         return None if len(self.spans) > 1 else self.as_affine().absorb(after)

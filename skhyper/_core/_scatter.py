@@ -7,8 +7,9 @@ float64 copy of the block and then copy that again.
 import numpy as np
 
 from ._kernel import kernel
-from ._lanes import LANE_BYTES, add_scaled, aligned_zeros, load, store
+from ._memory import scratch
 from ._types import Floats, Ints
+from .lanes import LANE_BYTES, add_scaled, aligned_zeros, load, store
 
 _PANEL = 8  # bands; one sum in a register for each
 _DEPTH = 161  # pixels at a time: two panels fit the first cache, and odd avoids aliasing in it
@@ -49,14 +50,24 @@ def _add_products(panels: Floats, depth: int, out: Floats) -> None:
 
 @kernel
 def _scatter(
-    pixels: Floats, codes: Ints, means: Floats, row: Floats, panels: Floats, out: Floats
+    pixels: Floats,
+    targets: Floats,
+    codes: Ints,
+    weights: Floats,
+    means: Floats,
+    row: Floats,
+    panels: Floats,
+    out: Floats,
 ) -> None:
-    depth = 0
+    depth, n_bands = 0, pixels.shape[1]
     for pixel in range(len(pixels)):
         code = codes[pixel]
         if code >= 0:
-            for band in range(pixels.shape[1]):
-                row[band] = pixels[pixel, band] - means[code, band]
+            root = np.sqrt(weights[pixel]) if len(weights) else 1.0
+            for band in range(n_bands):
+                row[band] = (pixels[pixel, band] - means[code, band]) * root
+            for k in range(targets.shape[1]):
+                row[n_bands + k] = (targets[pixel, k] - means[code, n_bands + k]) * root
             for panel in range(len(panels)):
                 for lane in range(0, _PANEL, _LANES):
                     at = (panel * _DEPTH + depth) * _PANEL + lane
@@ -70,11 +81,16 @@ def _scatter(
             out[band, other] = out[other, band]
 
 
-def scatter_about(pixels: Floats, codes: Ints, means: Floats) -> Floats:
-    """Return the scatter of the pixels about ``means[codes]``, without those of code -1."""
-    n_bands = pixels.shape[1]
+def scatter_about(
+    pixels: Floats, targets: Floats, codes: Ints, weights: Floats, means: Floats
+) -> Floats:
+    """Return the scatter of pixels and targets about ``means[codes]``, without those of code -1.
+
+    `weights` is empty where they are all 1.
+    """
+    n_bands = means.shape[1]
     n_panels = -(-n_bands // _PANEL)
     side = n_panels * _PANEL
-    out, panels = aligned_zeros((side, side)), aligned_zeros((n_panels, _DEPTH, _PANEL))
-    _scatter(pixels, codes, means, np.zeros(side), panels, out)
+    out, panels = aligned_zeros((side, side)), scratch((n_panels, _DEPTH, _PANEL), means.dtype)
+    _scatter(pixels, targets, codes, weights, means, np.zeros(side), panels, out)
     return out[:n_bands, :n_bands]

@@ -1,7 +1,6 @@
-"""The one thread pool, and its truce with the threads of BLAS."""
+"""The one thread pool, on which all block loops run."""
 
 import contextlib
-import ctypes
 import functools
 import os
 import sys
@@ -15,60 +14,47 @@ import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from skhyper._config import get_config
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 SECONDS_BEFORE_PROGRESS = 2.0
-
-
-@functools.cache
-def _selected(user_api: str) -> Any:
-    return _controller().select(user_api=user_api)
-
-
-def _libraries(user_api: str) -> list[Any]:
-    return list(_selected(user_api).lib_controllers)
-
 
 _controller = functools.cache(ThreadpoolController)
 _n_cores = functools.cache(joblib.cpu_count)
 
 
 @functools.cache
-def _keep_freed_blocks() -> None:
-    """Stop glibc from returning each block's memory, only to fault it in again for the next.
+def _libraries(user_api: str) -> list[Any]:
+    return list(_controller().select(user_api=user_api).lib_controllers)
 
-    That can take longer than the work. The limits are those that its own heuristic ends at.
-    """
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
-        mmap_threshold, trim_threshold = -3, -1
-        libc.mallopt(mmap_threshold, 2**25)
-        libc.mallopt(trim_threshold, 2**26)
+
+def _set_threads(user_api: str, counts: Sequence[int]) -> None:
+    for library, count in zip(_libraries(user_api), counts, strict=False):
+        library.set_num_threads(count)
+
+
+def _threads_of(user_api: str) -> list[int]:
+    return [library.num_threads for library in _libraries(user_api)]
 
 
 class _State:
     """Everything that a forked child must start afresh."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="skhyper")
         self.local = threading.local()
-        self.blas_limit: Any = None  # set while a thread holds BLAS at one
-        self.blas_threads: list[int] = []  # the user's setting meanwhile
+        self.blas_threads: list[int] = []  # the user's setting, while BLAS is held at one thread
 
 
 _state = _State()
 
 
-def _set_openmp_threads(counts: Sequence[int]) -> None:
-    for library, count in zip(_libraries("openmp"), counts, strict=True):
-        library.set_num_threads(count)
-
-
 def _after_fork() -> None:
     global _state
-    if _state.blas_limit is not None:
-        _state.blas_limit.restore_original_limits()
+    if _state.blas_threads:
+        _set_threads("blas", _state.blas_threads)
     _state = _State()
 
 
@@ -77,53 +63,59 @@ if sys.platform != "win32":
 
 
 def n_threads() -> int:
-    """Return how many threads a loop may use, under threadpoolctl and ``OMP_NUM_THREADS``."""
+    """Return how many threads a loop may use, under `set_config` and the limits of BLAS."""
     if getattr(_state.local, "serial", False):
         return 1
-    with _state.lock:
-        held = _state.blas_threads if _state.blas_limit is not None else None
-        limits = list(held or (library.num_threads for library in _libraries("blas")))
-    limits += [library.num_threads for library in _libraries("openmp")]
-    return max(1, min([int(_n_cores()), *limits]))
+    limits = [*(_state.blas_threads or _threads_of("blas")), *_threads_of("openmp")]
+    return max(1, min(int(_n_cores()), get_config()["n_threads"] or sys.maxsize, *limits))
+
+
+def _works_alone() -> bool:
+    """Tell whether this is the main thread, and the others are services or idle pool workers."""
+    main, *others = sorted(threading.enumerate(), key=lambda t: t is not threading.main_thread())
+    if threading.current_thread() is not main:
+        return False
+    frames = sys._current_frames()
+    return all(
+        thread.daemon
+        or thread.name.startswith(("skhyper", "ExecutorManagerThread"))
+        or (thread.ident in frames and frames[thread.ident].f_code.co_name == "_worker")
+        for thread in others
+    )
 
 
 @contextlib.contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Hold BLAS at one thread, unless another thread is doing so.
+    """Hold BLAS at one thread, whose workers would otherwise spin on the cores of the pool.
 
-    Its workers would compete with the pool, also while they spin after a call. The thread that sets
-    the limit must be the one to lift it: threadpoolctl ignores any other.
+    The limit is the whole process's. Another thread could save it as its own setting and put it
+    back later, so it is set only while no other thread is at work.
     """
     state = _state
-    with contextlib.ExitStack() as held:
-        with state.lock:
-            is_first = state.blas_limit is None
-            if is_first:
-                state.blas_threads = [library.num_threads for library in _libraries("blas")]
-                state.blas_limit = held.enter_context(_selected("blas").limit(limits=1))
-        try:
-            yield
-        finally:
-            if is_first:
-                with state.lock:
-                    held.close()
-                    state.blas_limit = None
+    if state.blas_threads or not _works_alone():
+        yield
+        return
+    state.blas_threads = _threads_of("blas")
+    try:
+        _set_threads("blas", [1] * len(state.blas_threads))
+        yield
+    finally:
+        _set_threads("blas", state.blas_threads)
+        state.blas_threads = []
 
 
 @contextlib.contextmanager
 def serial() -> Iterator[None]:
     """Keep the loops that this thread starts on this thread, OpenMP's included."""
     local = _state.local
-    before = getattr(local, "serial", False)
-    openmp_threads = [library.num_threads for library in _libraries("openmp")]
+    before, openmp_threads = getattr(local, "serial", False), _threads_of("openmp")
     local.serial = True
-    _set_openmp_threads([1] * len(openmp_threads))
+    _set_threads("openmp", [1] * len(openmp_threads))  # a setting of this thread alone
     try:
-        with single_threaded_blas():
-            yield
+        yield
     finally:
         local.serial = before
-        _set_openmp_threads(openmp_threads)
+        _set_threads("openmp", openmp_threads)
 
 
 class _Progress:
@@ -133,7 +125,8 @@ class _Progress:
         self.total = total
         self.bar: Any = None
         self.due = time.monotonic() + SECONDS_BEFORE_PROGRESS
-        if getattr(_state.local, "serial", False):  # the outer loop has the bar
+        is_inner_loop = getattr(_state.local, "serial", False)
+        if is_inner_loop or not get_config()["progress"]:
             self.due = np.inf
 
     def show(self, done: int) -> None:
@@ -181,7 +174,6 @@ def run_parallel(
         take(function(items[0]))
         return results
 
-    _keep_freed_blocks()
     lock = threading.Lock()
     waiting: dict[int, R] = {}
     n_started = n_taken = 0
@@ -210,7 +202,10 @@ def run_parallel(
                 n_started = len(items)  # an error or Ctrl-C stops the other threads too
 
     with single_threaded_blas() if threads else contextlib.nullcontext():
-        helpers = [_state.pool.submit(work) for _ in range(n_workers - 1)]
+        helpers = []
+        with contextlib.suppress(RuntimeError):  # the main thread has ended, and the pool with it
+            for _ in range(n_workers - 1):
+                helpers.append(_state.pool.submit(work))
         try:
             work(progress)
         finally:

@@ -1,5 +1,5 @@
 from ._ace import ACEDetector as ACEDetector
 from ._object_classifier import ObjectClassifier as ObjectClassifier
-from ._predict_map import predict_map as predict_map
+from ._object_classifier import predict_map as predict_map
 from ._rx import RXDetector as RXDetector
 from ._spectral_angle import SpectralAngleClassifier as SpectralAngleClassifier

@@ -1,6 +1,6 @@
 """The adaptive cosine estimator, a detector of known targets."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,13 +16,13 @@ from skhyper._core import (
     Cube,
     Floats,
     Ints,
+    Labels,
     Moments,
+    Plan,
+    Spectra,
     Stage,
     TooFewPixels,
-    given_spectra,
     kernel,
-    known_labels,
-    predict_labels,
 )
 
 from ._detector import Detector, triangular_whitener
@@ -54,7 +54,7 @@ class Coherence(Stage):
         _coherence(block.values, self.n_axes, self.signed, out)
 
 
-class Votes(Stage):
+class Decision(Stage):
     """Rank the background first under the threshold, and otherwise the nearest target."""
 
     def __init__(
@@ -98,8 +98,10 @@ class ACEDetector(Detector):
         The target spectra.
     mean_ : ndarray of shape (n_bands,)
         The mean of the background.
-    covariance_ : ndarray of shape (n_bands, n_bands)
-        Its covariance; with `y`, that within the classes.
+    whitener_ : ndarray of shape (n_bands, rank)
+        It turns the background's ``covariance_`` into the identity.
+    background_, target_classes_ : label and ndarray of shape (n_targets,)
+        The class of the background, and that of each target.
     threshold_ : float
         The score above which `predict` reports a target.
 
@@ -121,6 +123,8 @@ class ACEDetector(Detector):
     >>> detector.decision_function([[2.0, 0.0], [1.0, 1.0], [0.0, 3.0]]).round(6).tolist()
     [1.0, 0.5, 0.0]
     """
+
+    _solved = ("background_", "mean_", "target_", "target_classes_", "whitener_", "threshold_")
 
     def __init__(
         self,
@@ -147,13 +151,20 @@ class ACEDetector(Detector):
             )
         return self.target is None
 
-    if not TYPE_CHECKING:  # or mypy would accept any attribute
+    @property
+    def _holds_spectra(self) -> bool:  # type: ignore[override]
+        return self.target is not None
 
-        def __getattr__(self, name):
-            # A stored ``classes_`` would mean that the moments are kept by class.
-            if name == "classes_" and "_moments_" in vars(self):
-                return np.array([0, 1])
-            return super().__getattr__(name)
+    def _labels(self, spectra: Spectra, y: Any, listed: Array) -> Labels:
+        labels = Labels.for_fit(y, spectra, self, zero=self.background == 0 or 0 in listed.tolist())
+        if self.background is None and len(labels.classes) == 1:  # the rest is its background
+            return Labels.for_fit(y, spectra, self, zero=True)
+        return labels
+
+    def _add(self, spectra: Spectra, y: Any, weights: Floats | None, listed: Array) -> None:
+        super()._add(spectra, y, weights, listed)
+        if not self.moments_["by_class"]:
+            self.classes_ = np.array([0, 1])
 
     def _roles(self, counts: Ints) -> tuple[int, Ints]:
         """Return the index of the background class, and those of the target classes."""
@@ -172,22 +183,32 @@ class ACEDetector(Detector):
             )
         return int(seen[~is_target][0]), seen[is_target]
 
-    def _solve(self, moments: Moments) -> None:
+    def _solve(self, moments: Moments, spectra: Spectra | None) -> None:
         if self.target is None:
-            self._background_, columns = self._roles(moments.counts)
-            self.mean_, self.target_ = moments.means[self._background_], moments.means[columns]
+            background, columns = self._roles(moments.counts)
+            self.mean_, self.target_ = moments.means[background], moments.means[columns]
         else:
-            self.mean_, self.target_ = (
-                moments.mean,
-                given_spectra("target", self.target, self._bands_in_),
-            )
-            self._background_, columns = 0, np.ones(len(self.target_), np.intp)
-        freedom = max(moments.count - int(np.count_nonzero(moments.counts)), 1)
-        self.covariance_ = moments.within / freedom
+            self.mean_ = moments.mean
+            self.target_ = Spectra.given("target", self.target, self._bands_in)
+            background, columns = 0, np.ones(len(self.target_), np.intp)
+        self.background_ = self.classes_.tolist()[background]
+        self.target_classes_ = self.classes_[columns]
+        freedom = max(max(moments.count, moments.n_pixels) - np.count_nonzero(moments.counts), 1)
         if self.signed and len(self.target_) > 1:
             raise ValueError(f"signed=True needs one target, but there are {len(self.target_)}.")
-        whitener = triangular_whitener(moments, self.covariance_, "ACEDetector")
-        targets = ((self.target_ - self.mean_) @ whitener).T
+        self.whitener_ = triangular_whitener(moments, "ACEDetector")
+        rank, n_axes = self._target_space()[0].shape
+        tail = min(self.false_alarm_rate * (2 if self.signed else 1), 1)
+        self.threshold_ = 0.0
+        if rank > n_axes:  # the scores of Gaussian pixels follow a beta distribution
+            known = float(betainccinv(n_axes / 2, (rank - n_axes) / 2, tail))
+            # The error of an estimated covariance raises their odds by about this factor.
+            factor = (freedom + 1) / max(freedom - rank + 1, 1)
+            self.threshold_ = factor * known / (1 + (factor - 1) * known)
+
+    def _target_space(self) -> tuple[Floats, Floats]:
+        """Return orthonormal axes of the whitened targets, and those targets at unit length."""
+        targets = ((self.target_ - self.mean_) @ self.whitener_).T
         lengths = np.linalg.norm(targets, axis=0)  # in standard deviations of the background
         if lengths.min() < 1e-4:
             raise TooFewPixels(
@@ -196,26 +217,27 @@ class ACEDetector(Detector):
             )
         axes = orth(targets / lengths)
         axes[:, 0] *= np.copysign(1, axes[:, 0] @ targets[:, 0])
-        rank, n_axes = axes.shape
-        tail = min(self.false_alarm_rate * (2 if self.signed else 1), 1)
-        self.threshold_ = 0.0
-        if rank > n_axes:  # the scores of Gaussian pixels follow a beta distribution
-            known = float(betainccinv(n_axes / 2, (rank - n_axes) / 2, tail))
-            # The error of an estimated covariance raises their odds by about this factor.
-            factor = (freedom + 1) / max(freedom - rank + 1, 1)
-            self.threshold_ = factor * known / (1 + (factor - 1) * known)
-        whiten = Affine.centered(self.mean_, np.hstack([whitener @ axes, whitener]))
-        coherence = Coherence(n_axes, bool(self.signed))
-        self._stage_ = Chain([whiten, coherence])
-        directions = np.zeros((n_axes, len(self.classes_)))
-        directions[:, columns] = axes.T @ targets / lengths
-        seen = np.isin(np.arange(len(self.classes_)), [self._background_, *columns])
-        nearness = Affine(directions, np.where(seen, 0, -np.inf))
-        votes = Votes(coherence, self.threshold_, nearness, self._background_)
-        self._class_scores_ = Chain([whiten, votes])
+        return axes, targets / lengths
 
-    def _stage(self, method: str) -> Stage | None:
-        return self._stage_ if method == "decision_function" else super()._stage(method)
+    def stage(self, method: str) -> Stage | None:
+        axes, targets = self._target_space()
+        whiten = Affine.centered(self.mean_, np.hstack([self.whitener_ @ axes, self.whitener_]))
+        coherence = Coherence(axes.shape[1], bool(self.signed))
+        if method != "predict":
+            return Chain([whiten, coherence]) if method == "decision_function" else None
+        background = self.classes_.tolist().index(self.background_)
+        columns = np.searchsorted(self.classes_, self.target_classes_)
+        directions = np.zeros((axes.shape[1], len(self.classes_)))
+        directions[:, columns] = axes.T @ targets
+        seen = np.isin(np.arange(len(self.classes_)), [background, *columns])
+        nearness = Affine(directions, np.where(seen, 0, -np.inf))
+        return Chain([whiten, Decision(coherence, self.threshold_, nearness, background)])
+
+    def _add_to(self, plan: Plan, method: str, stage: Stage) -> None:
+        if method == "predict":
+            plan.add_labels(stage, self.classes_, named=self.target is None)
+        else:
+            plan.add(stage)
 
     def decision_function(self, X: Cube) -> Cube:
         """Return the ACE score: 1 in the target's direction, and 0 at right angles to it.
@@ -230,7 +252,7 @@ class ACEDetector(Detector):
         array-like of shape (...)
             NaN for a missing pixel.
         """
-        return self._scores(X, "decision_function")
+        return self._apply(X, "decision_function")
 
     def predict(self, X: Cube) -> Cube:
         """Return 1 where the score exceeds ``threshold_`` and 0 elsewhere, or the classes of `y`.
@@ -245,7 +267,7 @@ class ACEDetector(Detector):
         array-like of shape (...)
             A missing pixel gets a value that is no class, as in `predict_map`.
         """
-        return predict_labels(self._open(X), self._class_scores_, self.classes_)
+        return self._apply(X, "predict")
 
     def score(self, X: Cube, y: Any) -> float:
         """Return the area under the ROC curve of the scores; a missing pixel ranks lowest.
@@ -267,13 +289,10 @@ class ACEDetector(Detector):
 
         spectra = self._open(X)
         scores = np.nan_to_num(spectra.align(self.decision_function(X), "X"), nan=-2.0)
-        labels = known_labels(y, spectra)
-        if self.target is not None:  # where 0 is the background, it cannot mean "unlabeled"
-            given_zero = np.ma.filled(spectra.align(y, "y") == 0, False)
-            labels = np.ma.array(np.asarray(labels), mask=np.ma.getmaskarray(labels) & ~given_zero)
-        given = ~np.ma.getmaskarray(labels)
-        background = self.classes_.tolist()[self._background_]
-        is_target = np.asarray(labels)[given] != background
+        background = self.background_  # where that is 0, it cannot mean "unlabeled"
+        labels = Labels.of(y, spectra, background=None if background == 0 else "auto")
+        given = labels.known
+        is_target = labels.values[given] != background
         if is_target.all():
             raise ValueError(
                 f"y has no pixel of the background, whose label is {background!r}; to score a "

@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone, is_clusterer, is_regressor
-from sklearn.utils.multiclass import unique_labels
+from sklearn.base import MetaEstimatorMixin, clone, is_clusterer, is_regressor
 
 from skhyper._core import (
     Array,
@@ -12,44 +11,28 @@ from skhyper._core import (
     Cube,
     Floats,
     Ints,
+    Labels,
+    Legend,
+    Objects,
+    PixelClassifier,
+    Plan,
     Spectra,
-    SpectralEstimator,
     check_choice,
     check_number,
-    encode_labels,
     fitting,
-    fold,
     is_finite_row,
     kernel,
-    label_table,
-    no_valid_pixels,
-    warn_of_dead_bands,
-    warn_of_lost_classes,
-    wrap_labels,
+    warn,
 )
-from skhyper.sampling._draw import (
-    Seed,
-    batches,
-    bootstrap_means,
-    means,
-    random_keys,
-    random_reflectance,
-)
-from skhyper.sampling._objects import (
-    HOW_TO_GIVE_OBJECTS,
-    Objects,
-    as_table,
-    number_objects,
-    object_ids,
-)
-
-from ._predict_map import predict_map
+from skhyper.pipeline import CompiledPipeline
+from skhyper.pipeline import predict_map as predict_map
 
 if TYPE_CHECKING:
     import pandas as pd
 
 REPRESENTATIONS = ("pixels", "mean", "bootstrap_mean", "random_reflectance")
-_BATCH_VALUES = 2**23
+_BATCH_VALUES = 2**22
+_TRAINING_VALUES = 2**24
 
 
 def count_spectra(objects: Objects, representation: str, n_per_object: int) -> Ints:
@@ -67,13 +50,13 @@ def represent(
     if representation == "pixels":
         values, sources = objects.pixels.take(objects.members, axis=0), objects.positions
     elif representation == "mean":
-        values = means(objects)
+        values = objects.means()
     elif representation == "bootstrap_mean":
-        values = bootstrap_means(objects, int(counts[0]), keys)
+        values = objects.bootstrap_means(int(counts[0]), keys)
     else:
-        values = random_reflectance(objects, counts, keys)
+        values = objects.random_reflectance(counts, keys)
     synthetic = np.full(len(values), representation != "pixels")
-    return as_table(spectra, objects, values, sources, synthetic), sources
+    return objects.table(spectra, values, sources, synthetic), sources
 
 
 @kernel
@@ -90,7 +73,7 @@ def _tally(votes: Floats, rows: Ints, bounds: Ints, out: Floats) -> None:
             out[index, column] /= count
 
 
-class ObjectClassifier(MetaEstimatorMixin, ClassifierMixin, SpectralEstimator):
+class ObjectClassifier(MetaEstimatorMixin, PixelClassifier):
     """Classify whole objects, such as leaves or seeds, with any classifier of spectra.
 
     Each object is turned into spectra in the same way in `fit` and in `predict`. Their class
@@ -105,7 +88,8 @@ class ObjectClassifier(MetaEstimatorMixin, ClassifierMixin, SpectralEstimator):
         with replacement, or spectra that take each band from a random pixel. None is always
         best, so tune it.
     n_per_object : int, default=300
-        The number of spectra for each object in the last two representations.
+        The number of spectra for each object in the last two representations. `fit` takes
+        fewer where they would add up to more than 16 million values.
     random_state : int, Generator, RandomState or None, default=None
         Seed of the last two representations. A fitted model always decides alike on the same
         object, whatever its id and whichever objects come with it.
@@ -142,7 +126,6 @@ class ObjectClassifier(MetaEstimatorMixin, ClassifierMixin, SpectralEstimator):
     """
 
     _needs_objects = True
-    _keeps_blas = True
 
     def __init__(
         self,
@@ -150,19 +133,23 @@ class ObjectClassifier(MetaEstimatorMixin, ClassifierMixin, SpectralEstimator):
         *,
         representation: str = "pixels",
         n_per_object: int = 300,
-        random_state: Seed = None,
+        random_state: int | np.random.Generator | np.random.RandomState | None = None,
     ) -> None:
         self.estimator = estimator
         self.representation = representation
         self.n_per_object = n_per_object
         self.random_state = random_state
 
+    def _check_params(self) -> None:
+        check_choice("representation", self.representation, REPRESENTATIONS)
+        check_number("n_per_object", self.n_per_object, 1, integer=True)
+
     def _ids(self, spectra: Spectra, groups: Any) -> Array:
-        ids = object_ids(spectra, groups)
+        ids = Labels.objects(groups, spectra, "groups")
         if ids is None:
             raise ValueError(
                 f"ObjectClassifier needs the object of each pixel, and X has no object ids. "
-                f"{HOW_TO_GIVE_OBJECTS}"
+                f"{Objects.HOW_TO_GIVE}"
             )
         return ids
 
@@ -184,52 +171,70 @@ class ObjectClassifier(MetaEstimatorMixin, ClassifierMixin, SpectralEstimator):
         self
             The fitted classifier.
         """
-        check_choice("representation", self.representation, REPRESENTATIONS)
-        check_number("n_per_object", self.n_per_object, 1, integer=True)
         estimator = clone(self.estimator)
         if not hasattr(estimator, "predict") or is_regressor(estimator) or is_clusterer(estimator):
             raise ValueError(f"estimator={self.estimator!r} is invalid; choose a classifier.")
-        spectra = fold(self, X, reset=True)
-        classes, codes = encode_labels(y, spectra, self)
+        spectra = self._start(X, y)
         ids = self._ids(spectra, groups)
-        numbers = np.where(codes < 0, -1, number_objects(spectra, ids))
+        # Outside the objects a map's 0 is not learned, whatever it means.
+        given = Labels.for_fit(y, spectra, self, among=Objects.number(spectra, ids) >= 0)
+        classes, codes = given.classes, given.codes
+        numbers = np.where(codes < 0, -1, Objects.number(spectra, ids))
         if numbers.max() < 0:
             raise ValueError("X has no labeled object to learn from; check the segmentation.")
         objects = Objects.of(spectra, numbers)
         if not len(objects):
-            raise no_valid_pixels(spectra)
+            raise spectra.no_valid_pixels()
         objects.check_one_label(ids, classes, codes)
-        warn_of_lost_classes(classes[np.setdiff1d(codes[numbers >= 0], codes[objects.firsts])])
+        Labels.warn_of_lost(classes[np.setdiff1d(codes[numbers >= 0], codes[objects.firsts])])
 
         if groups is not None:  # for a splitter inside the estimator
             spectra = spectra.with_coord("object", np.ma.getdata(ids))
-        keys = random_keys(self.random_state, len(objects) + 1)
-        counts = count_spectra(objects, self.representation, self.n_per_object)
+        keys = Objects.random_keys(self.random_state, len(objects) + 1)
+        each = min(self.n_per_object, max(_TRAINING_VALUES // spectra.n_bands // len(objects), 1))
+        counts = count_spectra(objects, self.representation, each)
         table, sources = represent(spectra, objects, self.representation, counts, keys[:-1])
         self.estimator_ = estimator.fit(table, classes[codes[sources]])
         self.classes_ = np.asarray(estimator.classes_)
         self.n_objects_ = len(objects)
-        self._recipe_ = (self.representation, self.n_per_object, keys[-1])
+        self.representation_, self.seed_ = self.representation, int(keys[-1])
         return self
 
+    @property
+    def unknown_(self) -> Any:
+        """The label of objects that are mostly rejected, if the estimator rejects pixels."""
+        return CompiledPipeline(self.estimator_).unknown_
+
+    @property
+    def _labels(self) -> Array:
+        return (
+            np.append(self.classes_, self.unknown_) if hasattr(self, "unknown_") else self.classes_
+        )
+
     def _votes(self, table: Cube) -> Floats:
-        """Return each spectrum's class probabilities, or its vote; NaN where it gets no class."""
-        if hasattr(self.estimator_, "predict_proba") and len(self.classes_) > 1:
-            return np.ascontiguousarray(predict_map(self.estimator_, table, method="predict_proba"))
-        votes = np.equal.outer(np.asarray(predict_map(self.estimator_, table)), self.classes_)
+        """Return each spectrum's share for each of `_labels`; NaN where it is missing."""
+        model, labels = self.estimator_, self._labels
+        soft = hasattr(model, "predict_proba") and len(self.classes_) > 1
+        if soft:
+            shares = np.ascontiguousarray(predict_map(model, table, method="predict_proba"))
+            if len(labels) == len(self.classes_):
+                return shares
+        votes = np.equal.outer(np.asarray(predict_map(model, table)), labels).astype(float)
+        if soft:
+            votes[:, :-1] = np.where(votes[:, -1:], 0, shares)
         return np.where(votes.any(axis=1, keepdims=True), votes, np.nan)
 
     def _probabilities(self, spectra: Spectra, objects: Objects) -> Floats:
-        representation, n_per_object, key = self._recipe_
-        out = np.zeros((len(objects), len(self.classes_)))
+        representation, n_per_object = self.representation_, self.n_per_object
+        out = np.zeros((len(objects), len(self._labels)))
         if representation == "pixels" and len(objects):  # in place, since sorting would copy them
             real = np.zeros(len(objects.pixels), bool)
-            table = as_table(spectra, objects, objects.pixels, objects.origins, real)
+            table = objects.table(spectra, objects.pixels, objects.origins, real)
             _tally(self._votes(table), objects.members, objects.bounds, out)
             return out
         counts = count_spectra(objects, representation, n_per_object)
-        keys = np.full(len(objects), key)
-        for span in batches(counts * spectra.n_bands, _BATCH_VALUES):
+        keys = np.full(len(objects), self.seed_, np.uint64)
+        for span in Objects.batches(counts * spectra.n_bands, _BATCH_VALUES):
             table, _ = represent(spectra, objects[span], representation, counts[span], keys[span])
             bounds = np.append(0, np.cumsum(counts[span]))
             _tally(self._votes(table), np.arange(bounds[-1]), bounds, out[span])
@@ -237,22 +242,20 @@ class ObjectClassifier(MetaEstimatorMixin, ClassifierMixin, SpectralEstimator):
 
     def _decide(self, spectra: Spectra, groups: Any) -> tuple[Objects, Floats]:
         """Return the objects that get a class, and their class probabilities."""
-        numbers = number_objects(spectra, self._ids(spectra, groups))
+        self._check_params()
+        numbers = Objects.number(spectra, self._ids(spectra, groups))
         objects = Objects.of(spectra, numbers)
-        if not len(objects):
-            warn_of_dead_bands(spectra)
+        if not len(objects) and (message := spectra.dead_bands()):
+            warn(message)
         probabilities = self._probabilities(spectra, objects)
         decided = ~np.isnan(probabilities[:, 0])
         return objects if decided.all() else objects.only(decided), probabilities[decided]
 
-    def _predict(self, spectra: Spectra, groups: Any) -> tuple[Array, Any]:
-        """Return each pixel's label, flat, and the label of pixels in no object."""
-        objects, probabilities = self._decide(spectra, groups)
-        codes = np.full(spectra.n_pixels, -1)
-        codes[objects.positions] = np.repeat(probabilities.argmax(axis=1), objects.sizes)
-        table = label_table(self.classes_, smallest=not spectra.is_table)
-        all_decided = spectra.is_table and len(objects.positions) == spectra.n_pixels
-        return (self.classes_ if all_decided else table)[codes], table[-1]
+    def stage(self, method: str) -> None:
+        return None
+
+    def search_ranges(self, n_outputs: int, n_bands: int | None) -> dict[str, Any]:
+        return {"representation": list(REPRESENTATIONS)}
 
     def predict(self, X: Cube, groups: Any = None) -> Cube:
         """Return for each pixel the class of its object.
@@ -270,8 +273,12 @@ class ObjectClassifier(MetaEstimatorMixin, ClassifierMixin, SpectralEstimator):
             Background and missing pixels get a value that is no class, as in `predict_map`.
         """
         spectra = self._open(X)
-        labels, fill = self._predict(spectra, groups)
-        return labels if spectra.is_table else wrap_labels(spectra, labels, fill)
+        objects, probabilities = self._decide(spectra, groups)
+        codes, plan = np.full(spectra.n_pixels, -1), Plan(spectra)
+        codes[objects.positions] = np.repeat(probabilities.argmax(axis=1), objects.sizes)
+        plan.legend = Legend.of(self.legend_)
+        plan.add_labels(plan.store(codes), self.classes_, unknown=getattr(self, "unknown_", None))
+        return plan.run(spectra, "predict")
 
     def predict_proba(self, X: Cube, groups: Any = None) -> Cube:
         """Return for each pixel the class probabilities of its object.
@@ -293,7 +300,7 @@ class ObjectClassifier(MetaEstimatorMixin, ClassifierMixin, SpectralEstimator):
         spectra = self._open(X)
         objects, probabilities = self._decide(spectra, groups)
         out = np.full((spectra.n_pixels, len(self.classes_)), np.nan, spectra.dtype)
-        out[objects.positions] = np.repeat(probabilities, objects.sizes, axis=0)
+        out[objects.positions] = np.repeat(probabilities[:, : out.shape[1]], objects.sizes, axis=0)
         bands = Bands.of_scores(len(self.classes_), self.classes_)
         return out if spectra.is_table else spectra.wrap(out, bands)
 
@@ -318,7 +325,7 @@ class ObjectClassifier(MetaEstimatorMixin, ClassifierMixin, SpectralEstimator):
         spectra = self._open(X)
         objects, probabilities = self._decide(spectra, groups)
         columns = {
-            "label": self.classes_[probabilities.argmax(axis=1)],
+            "label": self._labels[probabilities.argmax(axis=1)],
             "probability": probabilities.max(axis=1),
             "n_pixels": objects.sizes,
         }
@@ -347,11 +354,6 @@ class ObjectClassifier(MetaEstimatorMixin, ClassifierMixin, SpectralEstimator):
             The accuracy.
         """
         spectra = self._open(X)
-        classes, codes = encode_labels(y, spectra, self)
-        counted = (codes >= 0) & (number_objects(spectra, self._ids(spectra, groups)) >= 0)
-        if not counted.any():
-            raise ValueError("X has no labeled object to score; check the segmentation.")
-        unique_labels(classes.tolist(), self.classes_.tolist())  # refuses text beside numbers
-        weights = 1.0 if sample_weight is None else spectra.align(sample_weight, "sample_weight")
-        right = self._predict(spectra, groups)[0] == classes[codes]
-        return float(np.average(right, weights=weights * counted))
+        inside = Objects.number(spectra, self._ids(spectra, groups)) >= 0
+        predicted = spectra.align(self.predict(X, groups), "X")
+        return self._accuracy(spectra, predicted, y, sample_weight, inside)

@@ -12,10 +12,10 @@ from skhyper._core import (
     Cube,
     Floats,
     Moments,
-    Only,
+    Plan,
+    Spectra,
     Stage,
     kernel,
-    predict_labels,
 )
 
 from ._detector import Detector, triangular_whitener
@@ -52,8 +52,8 @@ class RXDetector(OutlierMixin, Detector):
     ----------
     mean_ : ndarray of shape (n_bands,)
         The mean of the background.
-    covariance_ : ndarray of shape (n_bands, n_bands)
-        Its covariance.
+    whitener_ : ndarray of shape (n_bands, rank)
+        It turns the background's ``covariance_`` into the identity.
     rank_ : int
         The number of directions in which the background varies; only those are scored.
     offset_ : float
@@ -78,25 +78,31 @@ class RXDetector(OutlierMixin, Detector):
     ([-1.0, -400.0], [1, -1])
     """
 
+    _solved = ("mean_", "whitener_", "rank_", "offset_")
+
     def __init__(self, *, false_alarm_rate: float = 0.01) -> None:
         self.false_alarm_rate = false_alarm_rate
 
-    def _solve(self, moments: Moments) -> None:
-        self.mean_, self.covariance_ = moments.mean, moments.covariance
-        whitener = triangular_whitener(moments, self.covariance_, "RXDetector")
-        self.rank_ = whitener.shape[1]
+    def _solve(self, moments: Moments, spectra: Spectra | None) -> None:
+        self.mean_, self.whitener_ = moments.mean, triangular_whitener(moments, "RXDetector")
+        self.rank_ = self.whitener_.shape[1]
         # Hotelling's limit for a new pixel; chi-squared would take the covariance as exact.
-        n = moments.count
+        n = max(moments.count, moments.n_pixels)
         share = betainccinv(self.rank_ / 2, (n - self.rank_) / 2, self.false_alarm_rate)
         self.offset_ = -float((n - 1 / n) * share / max(1 - share, 1e-16))
-        self._distance_ = Chain([Affine.centered(self.mean_, whitener), SquaredNorm()])
-        self._class_scores_ = Chain([self._distance_, Affine([[1.0, 0.0]], [self.offset_, 0.0])])
 
-    def _stage(self, method: str) -> Stage | None:
-        offsets = {"score_samples": 0.0, "decision_function": -self.offset_}
-        if method not in offsets:
-            return super()._stage(method)
-        return Chain([self._distance_, Affine([[-1.0]], offsets[method]), Only()])
+    def stage(self, method: str) -> Stage | None:
+        distance = [Affine.centered(self.mean_, self.whitener_), SquaredNorm()]
+        if method == "predict":
+            return Chain([*distance, Affine([[1.0, 0.0]], [self.offset_, 0.0])])
+        offset = {"score_samples": 0.0, "decision_function": -self.offset_}.get(method)
+        return None if offset is None else Chain([*distance, Affine([[-1.0]], offset)]).bare()
+
+    def _add_to(self, plan: Plan, method: str, stage: Stage) -> None:
+        if method == "predict":
+            plan.add_labels(stage, np.array([-1, 1]), named=False)
+        else:
+            plan.add(stage)
 
     def score_samples(self, X: Cube) -> Cube:
         """Return the negative RX statistic: the lower, the more abnormal.
@@ -111,7 +117,7 @@ class RXDetector(OutlierMixin, Detector):
         array-like of shape (...)
             NaN for a missing pixel.
         """
-        return self._scores(X, "score_samples")
+        return self._apply(X, "score_samples")
 
     def decision_function(self, X: Cube) -> Cube:
         """Return ``score_samples(X) - offset_``, which is negative for anomalies.
@@ -126,7 +132,7 @@ class RXDetector(OutlierMixin, Detector):
         array-like of shape (...)
             NaN for a missing pixel.
         """
-        return self._scores(X, "decision_function")
+        return self._apply(X, "decision_function")
 
     def predict(self, X: Cube) -> Cube:
         """Return -1 for anomalies and 1 for the background.
@@ -141,4 +147,4 @@ class RXDetector(OutlierMixin, Detector):
         array-like of shape (...)
             -2 for a missing pixel.
         """
-        return predict_labels(self._open(X), self._class_scores_, np.array([-1, 1]))
+        return self._apply(X, "predict")

@@ -1,5 +1,7 @@
 """The spectral angle mapper."""
 
+from typing import Any
+
 import numpy as np
 
 from skhyper._core import (
@@ -10,10 +12,12 @@ from skhyper._core import (
     Chain,
     Cube,
     Floats,
+    Legend,
     Moments,
     MomentsEstimator,
-    Only,
     PixelClassifier,
+    Plan,
+    Spectra,
     Stage,
     TooFewPixels,
     check_number,
@@ -24,19 +28,15 @@ NEARLY_PARALLEL = 0.01  # radians; below it the arc cosine of a float32 has too 
 
 
 @kernel
-def _normalize(pixels: Floats, lowest: float, dots: Floats) -> int:
-    """Turn dot products into cosines, NaN where none reaches `lowest`; count the black pixels."""
+def _normalize(pixels: Floats, dots: Floats) -> int:
+    """Turn dot products into cosines, and count the black pixels, which have none."""
     n_black = 0
     for pixel in range(len(pixels)):
         total = pixels.dtype.type(0)
         for band in range(pixels.shape[1]):
             total += pixels[pixel, band] * pixels[pixel, band]
         n_black += total == 0
-        length = np.sqrt(total)
-        reached = False
-        for k in range(dots.shape[1]):
-            reached |= dots[pixel, k] >= lowest * length
-        scale = pixels.dtype.type(1 / length if reached and total > 0 else np.nan)
+        scale = pixels.dtype.type(1 / np.sqrt(total) if total > 0 else np.nan)
         for k in range(dots.shape[1]):
             dots[pixel, k] *= scale
     return n_black
@@ -59,18 +59,17 @@ def _sharpen(pixels: Floats, directions: Floats, angles: Floats) -> None:
 class Cosines(Stage):
     """The cosine of the angle to each reference; a reference of zeros never wins."""
 
-    def __init__(self, references: Floats, max_angle: float | None = None) -> None:
+    def __init__(self, references: Floats) -> None:
         lengths = np.linalg.norm(references, axis=1)
         self.directions = references / np.where(lengths > 0, lengths, 1)[:, None]
         self.project = Affine(self.directions.T, np.where(lengths > 0, 0, -np.inf))
-        self.lowest = -2.0 if max_angle is None else float(np.cos(max_angle))
         self.n_outputs = len(references)
 
     def __call__(self, block: Block, out: Array) -> None:
         self.project(block, out)
         block.repaired(
             "{count} pixels are zero in every band and have no angle; they count as missing.",
-            _normalize(block.values, self.lowest, out),
+            _normalize(block.values, out),
         )
 
 
@@ -84,6 +83,16 @@ class Angles(Cosines):
             _sharpen(block.values, self.directions, out)
 
 
+class _Widen(Stage):
+    dtype = np.dtype(np.float64)
+
+    def __init__(self, n_bands: int) -> None:
+        self.n_outputs = n_bands
+
+    def __call__(self, block: Block, out: Array) -> None:
+        out[:] = block.values
+
+
 class SpectralAngleClassifier(MomentsEstimator, PixelClassifier):
     """Give each pixel the class whose mean spectrum makes the smallest angle with it [1]_.
 
@@ -93,7 +102,7 @@ class SpectralAngleClassifier(MomentsEstimator, PixelClassifier):
     Parameters
     ----------
     max_angle : float, optional
-        In radians. `predict` treats a pixel that is farther from every class as missing.
+        In radians. `predict` gives ``unknown_`` to a pixel that is farther from every class.
 
     Attributes
     ----------
@@ -114,6 +123,7 @@ class SpectralAngleClassifier(MomentsEstimator, PixelClassifier):
     ['leaf', 'soil']
     """
 
+    _solved = ("means_",)
     _needs_scatter = False
 
     def __init__(self, *, max_angle: float | None = None) -> None:
@@ -123,7 +133,7 @@ class SpectralAngleClassifier(MomentsEstimator, PixelClassifier):
         if self.max_angle is not None:
             check_number("max_angle", self.max_angle, 0, np.pi, above=True)
 
-    def _solve(self, moments: Moments) -> None:
+    def _solve(self, moments: Moments, spectra: Spectra | None) -> None:
         black = (moments.counts > 0) & ~moments.means.any(axis=1)
         if black.any():
             raise TooFewPixels(
@@ -131,19 +141,42 @@ class SpectralAngleClassifier(MomentsEstimator, PixelClassifier):
                 "direction; leave those pixels out."
             )
         self.means_ = moments.means
-        self._class_scores_ = Cosines(self.means_, self.max_angle)
-        self._cosines_ = Cosines(self.means_)
-        self._angles_ = Angles(self.means_)
 
-    def _stage(self, method: str) -> Stage | None:
-        if method == "decision_function" and len(self.classes_) == 2:
-            return Chain([self._cosines_, Affine([[-1.0], [1.0]]), Only()])
-        stages = {"decision_function": self._cosines_, "angles": self._angles_}
-        return stages.get(method) or super()._stage(method)
+    @property
+    def unknown_(self) -> Any:
+        """With `max_angle`, the label of pixels that are like no class."""
+        if self.max_angle is None:
+            raise AttributeError("Without max_angle, no pixel is unknown.")
+        return Legend.unknown_beside(self.classes_)
 
-    def _class_bands(self) -> Bands:
-        self._check_fitted()
-        return Bands.named(map(str, self.classes_))
+    def stage(self, method: str) -> Stage | None:
+        if method == "angles":
+            return Angles(self.means_)
+        cosines, n_classes = Cosines(self.means_), len(self.classes_)
+        stage: Stage = cosines
+        if method == "decision_function" and n_classes == 2:
+            stage = Chain([cosines, Affine([[-1.0], [1.0]])]).bare()
+        elif method == "predict" and self.max_angle is not None:
+            limit = Affine(np.zeros((self.n_features_in_, 1)), np.cos(self.max_angle))
+            stage = cosines.beside(limit)
+        elif method not in ("predict", "decision_function"):
+            return None
+        between = (cosines.directions @ cosines.directions.T)[~np.eye(n_classes, dtype=bool)]
+        closest = min(np.arccos(min(between.max(initial=-1), 1)), self.max_angle or np.pi)
+        if closest > NEARLY_PARALLEL:
+            return stage
+        # Float32 cannot tell such cosines apart, so the winner is chosen in float64 too.
+        return (
+            Chain([_Widen(self.n_features_in_), stage])
+            if method == "predict"
+            else stage.in_float64()
+        )
+
+    def _add_to(self, plan: Plan, method: str, stage: Stage) -> None:
+        if method == "predict":
+            super()._add_to(plan, method, stage)
+        else:
+            plan.add(stage, Bands.named(map(str, self.classes_)))
 
     def angles(self, X: Cube) -> Cube:
         """Return the angle between each pixel and each class, in radians.
@@ -158,7 +191,7 @@ class SpectralAngleClassifier(MomentsEstimator, PixelClassifier):
         array-like of shape (..., n_classes)
             NaN for a missing pixel.
         """
-        return self._scores(X, "angles", self._class_bands())
+        return self._apply(X, "angles")
 
     def decision_function(self, X: Cube) -> Cube:
         """Return the cosine of each angle; for two classes, the second's less the first's.
@@ -173,5 +206,4 @@ class SpectralAngleClassifier(MomentsEstimator, PixelClassifier):
         array-like of shape (..., n_classes), or (...) for two classes
             NaN for a missing pixel.
         """
-        bands = self._class_bands()
-        return self._scores(X, "decision_function", None if bands.n == 2 else bands)
+        return self._apply(X, "decision_function")

@@ -1,37 +1,53 @@
 """Constrained linear discriminant analysis."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import solve_triangular
 
 from skhyper._core import (
     Affine,
     Bands,
-    Chain,
     Cube,
     Floats,
     Moments,
     MomentsEstimator,
-    Only,
     PixelClassifier,
     PixelTransformer,
-    Softmax,
+    Spectra,
     Stage,
     TooFewPixels,
     check_number,
 )
 
+Product = Callable[[Floats], Floats]
 
-def _whitener(moments: Moments, shrinkage: float) -> Floats:
-    """Return Z such that ``Z Z'`` inverts the shrunk within-class covariance on its subspace."""
-    within = moments.within / moments.count
-    identity = np.eye(len(within))
-    values, vectors = moments.spectrum(
-        (1 - shrinkage) * within + shrinkage * np.trace(within) / len(within) * identity
-    )
+
+def _whitening(moments: Moments, shrinkage: float, n_bands: int) -> tuple[Product, Product]:
+    """Return the products with Z' and Z, where ``Z Z'`` inverts the shrunk covariance of a class."""
+    within = moments.within(unbiased=False)
+    trace = within.diagonal.sum()
+    ridge = shrinkage * trace / n_bands
+    if not within.factored and ridge > max(1e-8 * trace, (4 * within.eps) ** 2 * within.level):
+        root = np.linalg.cholesky(
+            (1 - shrinkage) * within.matrix + ridge * np.eye(len(within.array))
+        )
+        solve = partial(solve_triangular, root, lower=True, check_finite=False)
+        return solve, partial(solve, trans="T")
+    values, vectors = within.spectrum()
     if len(values):
-        return vectors / np.sqrt(values)
-    # One spectrum for each class, as in a library: the nearest one wins.
-    return identity * 1e3 / (np.abs(moments.means - moments.mean).max() or 1.0)
+        rest = ridge**-0.5 if ridge > 1e-9 * values[0] else 0.0
+    else:  # one spectrum for each class, as in a library: the nearest one wins
+        rest = 1e3 / (np.abs(moments.means - moments.mean).max() or 1.0)
+    scales = ((1 - shrinkage) * values + ridge) ** -0.5 - rest
+
+    def product(columns: Floats) -> Floats:
+        return np.asarray((vectors * scales) @ (vectors.T @ columns) + rest * columns)
+
+    return product, product
 
 
 class CLDA(MomentsEstimator, PixelClassifier, PixelTransformer):
@@ -60,6 +76,8 @@ class CLDA(MomentsEstimator, PixelClassifier, PixelTransformer):
         The unweighted mean of the class means.
     components_ : ndarray of shape (n_classes, n_bands)
         `transform` gives ``(x - mean_) @ components_.T + 1 / n_classes``.
+    coef_, intercept_ : ndarray of shape (n_classes, n_bands) and (n_classes,)
+        The log probabilities are ``x @ coef_.T + intercept_``, up to a constant of each pixel.
 
     Notes
     -----
@@ -79,6 +97,8 @@ class CLDA(MomentsEstimator, PixelClassifier, PixelTransformer):
     ([[0.75, 0.25]], ['leaf'])
     """
 
+    _solved = ("priors_", "means_", "mean_", "components_", "coef_", "intercept_")
+
     def __init__(self, *, shrinkage: float = 1e-4, priors: ArrayLike | None = None) -> None:
         self.shrinkage = shrinkage
         self.priors = priors
@@ -86,7 +106,7 @@ class CLDA(MomentsEstimator, PixelClassifier, PixelTransformer):
     def _check_params(self) -> None:
         check_number("shrinkage", self.shrinkage, 0, 1)
 
-    def _solve(self, moments: Moments) -> None:
+    def _solve(self, moments: Moments, spectra: Spectra | None) -> None:
         seen = moments.counts > 0
         if seen.sum() < 2:
             raise TooFewPixels("CLDA needs valid pixels of two classes or more, and has 1 class.")
@@ -100,26 +120,30 @@ class CLDA(MomentsEstimator, PixelClassifier, PixelTransformer):
         self.priors_ = priors * seen / priors[seen].sum()
         self.means_ = np.where(seen[:, None], moments.means, np.nan)
         self.mean_ = moments.means[seen].mean(axis=0)
-        whitener = _whitener(moments, self.shrinkage)
-        centers = (moments.means - self.mean_) * seen[:, None] @ whitener
-        self.components_ = (whitener @ np.linalg.pinv(centers, rcond=1e-8)).T
-        self._stage_ = Affine.centered(self.mean_, self.components_.T, seen / seen.sum())
+        whiten, back = _whitening(moments, self.shrinkage, int(self.used_bands_.sum()))
+        centers = whiten(((moments.means - self.mean_) * seen[:, None]).T)
+        self.components_ = back(np.linalg.pinv(centers.T, rcond=1e-8)).T
+        self.coef_ = back(centers).T
         with np.errstate(divide="ignore"):
-            bias = np.log(self.priors_) - (centers**2).sum(axis=1) / 2
-        scores = self._class_scores_ = Affine.centered(self.mean_, whitener @ centers.T, bias)
-        self._decision_: Stage = scores
-        if len(seen) == 2:
-            self._decision_ = Chain(
-                [Affine(np.diff(scores.matrix), np.diff(scores.offset)), Only()]
-            )
+            bias = np.log(self.priors_) - (centers**2).sum(axis=0) / 2
+        self.intercept_ = bias - self.coef_ @ self.mean_
 
-    def _output_bands(self, bands: Bands) -> Bands:
+    def stage(self, method: str) -> Stage | None:
+        if method == "transform":
+            seen = ~np.isnan(self.means_[:, 0])
+            return Affine.centered(self.mean_, self.components_.T, seen / seen.sum())
+        if method == "decision_function" and len(self.classes_) == 2:
+            return Affine(np.diff(self.coef_.T), np.diff(self.intercept_)).bare()
+        scores = Affine(self.coef_.T, self.intercept_)
+        if method == "predict_proba":
+            return scores.softmax()
+        return scores if method in ("predict", "decision_function") else None
+
+    def output_bands(self, bands: Bands) -> Bands:
         return Bands.named(f"clda{k}" for k in range(len(self.classes_)))
 
-    def _stage(self, method: str) -> Stage | None:
-        if method == "predict_proba":
-            return Chain([self._class_scores_, Softmax(len(self.classes_))])
-        return self._decision_ if method == "decision_function" else super()._stage(method)
+    def search_ranges(self, n_outputs: int, n_bands: int | None) -> dict[str, Any]:
+        return {"shrinkage": (1e-6, 1e-1, "log")}
 
     def predict_proba(self, X: Cube) -> Cube:
         """Return the probability of each class; NaN for a missing pixel.
@@ -134,7 +158,7 @@ class CLDA(MomentsEstimator, PixelClassifier, PixelTransformer):
         array-like of shape (..., n_classes)
             In the order of ``classes_``.
         """
-        return self._scores(X, "predict_proba")
+        return self._apply(X, "predict_proba")
 
     def decision_function(self, X: Cube) -> Cube:
         """Return the log probability of each class, up to a constant of each pixel.
@@ -149,4 +173,4 @@ class CLDA(MomentsEstimator, PixelClassifier, PixelTransformer):
         array-like of shape (..., n_classes) or (...)
             For two classes, the log odds of the second.
         """
-        return self._scores(X, "decision_function")
+        return self._apply(X, "decision_function")

@@ -1,6 +1,5 @@
 """Interference- and noise-adjusted principal components."""
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -11,13 +10,15 @@ from scipy import linalg
 from skhyper._core import (
     Affine,
     Block,
+    Covariance,
     Floats,
+    Labels,
     Moments,
     Spectra,
     check_choice,
     check_number,
-    given_spectra,
     reduce_blocks,
+    warn,
 )
 
 from ._napca import NAPCA, noise_adjusted
@@ -49,7 +50,7 @@ def suppress(ratios: Floats, unwanted: Floats) -> tuple[Floats, Floats]:
     to_abundances = np.linalg.solve(basis.T @ loaded, loaded.T)
     interference = basis @ ((to_abundances * ratios) @ to_abundances.T) @ basis.T
     identity = np.eye(len(ratios))
-    return noise_adjusted(ratios, identity, identity + interference)
+    return noise_adjusted(ratios, identity, Covariance(identity + interference))
 
 
 def beside_targets(ratios: Floats, targets: Floats, count: int | None) -> Floats:
@@ -130,6 +131,8 @@ class INAPCA(NAPCA):
     1
     """
 
+    _solved = ("interferents_",)
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -152,11 +155,17 @@ class INAPCA(NAPCA):
         if self.n_interferents is not None:
             check_number("n_interferents", self.n_interferents, 0, integer=True)
 
+    def search_ranges(self, n_outputs: int, n_bands: int | None) -> dict[str, Any]:
+        return super().search_ranges(n_outputs, n_bands) | {"method": ["sinr", "annihilation"]}
+
+    @property
+    def _holds_spectra(self) -> bool:  # type: ignore[override]
+        return self.targets is not None or self.interferents is not None
+
     def _uses_labels(self, y: Any) -> bool:
         if y is None or self.targets is not None or self.interferents is not None:
             return False
-        values = np.asarray(y)
-        if values.dtype.kind == "f" and np.isfinite(values).all() and (values % 1).any():
+        if not Labels.of(np.asanyarray(y), background=None).are_classes:
             if self.n_interferents is None:
                 raise ValueError(
                     "Unknown label type: y is continuous, so it gives no class means for targets. "
@@ -169,19 +178,17 @@ class INAPCA(NAPCA):
         self, moments: Moments, ratios: Floats, filters: Floats, pixels: Spectra | None
     ) -> Floats:
         if self.interferents is not None:
-            self.interferents_ = given_spectra("interferents", self.interferents, self._bands_in_)
+            self.interferents_ = Spectra.given("interferents", self.interferents, self._bands_in)
             return (self.interferents_ @ filters).T
-        if self.targets is not None or "classes_" in vars(self):
+        if self.targets is not None or self.moments_["by_class"]:
             targets = moments.means[moments.counts > 0]
             if self.targets is not None:
-                targets = given_spectra("targets", self.targets, self._bands_in_)
+                targets = Spectra.given("targets", self.targets, self._bands_in)
             unwanted = beside_targets(ratios, (targets @ filters).T, self.n_interferents)
         elif not self.n_interferents:
             if self.n_interferents is None:
-                warnings.warn(
+                warn(
                     "INAPCA has no y, targets, interferents or n_interferents, so it equals NAPCA.",
-                    UserWarning,
-                    stacklevel=2,
                 )
             unwanted = np.empty((len(ratios), 0))
         elif pixels is None:
@@ -196,11 +203,13 @@ class INAPCA(NAPCA):
             )
         else:
             unwanted = strongest_pixels(pixels, self.mean_, filters, self.n_interferents)
-        self.interferents_ = unwanted.T @ (moments.covariance @ filters / ratios).T
+        self.interferents_ = unwanted.T @ (moments.total().times(filters) / ratios).T
         return unwanted
 
-    def _adjust(self, moments: Moments, ratios: Floats, filters: Floats) -> tuple[Floats, Floats]:
-        unwanted = self._interference(moments, ratios, filters, self._fitted_on)
+    def _adjust(
+        self, moments: Moments, ratios: Floats, filters: Floats, spectra: Spectra | None
+    ) -> tuple[Floats, Floats]:
+        unwanted = self._interference(moments, ratios, filters, spectra)
         if not unwanted.any():
             return ratios, filters
         ratios, rotation = (suppress if self.method == "sinr" else annihilate)(ratios, unwanted)

@@ -1,6 +1,5 @@
 """Noise-adjusted principal components, also known as the minimum noise fraction."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from skhyper._core import (
     Affine,
     Bands,
+    Covariance,
     Cube,
     Floats,
     Ints,
@@ -15,26 +15,29 @@ from skhyper._core import (
     MomentsEstimator,
     PixelTransformer,
     Spectra,
+    Stage,
     TooFewPixels,
     check_choice,
     check_number,
-    fix_signs,
-    rebuild,
+    warn,
 )
 
 from ._noise import join, moments_and_differences, regression_noise, spatial_noise
 
 # With fewer pairs, chance alone makes some directions look several times quieter than they are.
 _TABLE_PAIRS_PER_RANK = 4
+_USUAL_COMPONENTS = 20
 
 
-def noise_adjusted(values: Floats, vectors: Floats, noise: Floats) -> tuple[Floats, Floats]:
+def noise_adjusted(values: Floats, vectors: Floats, noise: Any) -> tuple[Floats, Floats]:
     """Solve ``C w = lambda N w`` in the subspace of C, from its spectrum; N is never inverted.
 
-    Returns lambda, descending, and the columns w with ``W' N W = I``.
+    N is a `Covariance` or the variance of each band. Returns lambda, descending, and the columns w
+    with ``W' N W = I``.
     """
     whitener = vectors / np.sqrt(values)
-    fractions, rotation = np.linalg.eigh(whitener.T @ noise @ whitener)
+    product = noise.times(whitener) if isinstance(noise, Covariance) else noise[:, None] * whitener
+    fractions, rotation = np.linalg.eigh(whitener.T @ product)
     # The floor is relative where the noise is in other units than the data, as the identity is.
     fractions = np.maximum(fractions, 1e-12 * min(1.0, fractions[-1]) or 1e-12)
     return 1 / fractions, whitener @ rotation / np.sqrt(fractions)
@@ -82,8 +85,8 @@ class NAPCA(MomentsEstimator, PixelTransformer):
         The variance of each score: its signal-to-noise ratio plus 1.
     mean_ : ndarray of shape (n_bands,)
         The mean spectrum.
-    noise_covariance_ : ndarray of shape (n_bands, n_bands)
-        The covariance of the noise.
+    noise_variances_ : ndarray of shape (n_bands,)
+        The variance of the noise; ``noise_covariance_`` gives the full matrix.
     noise_method_ : {"spatial", "regression", "given", "identity"}
         Where it came from. With the identity, this is PCA.
     n_components_, rank_, n_samples_seen_ : int
@@ -111,6 +114,11 @@ class NAPCA(MomentsEstimator, PixelTransformer):
     0
     """
 
+    _solved = (
+        *("rank_", "mean_", "noise_method_", "noise_variances_", "eigenvalues_"),
+        *("n_components_", "components_", "patterns_"),
+    )
+
     def __init__(self, n_components: int | None = None, *, noise: Any = "auto") -> None:
         self.n_components = n_components
         self.noise = noise
@@ -121,72 +129,93 @@ class NAPCA(MomentsEstimator, PixelTransformer):
         if isinstance(self.noise, str) or self.noise is None:
             check_choice("noise", self.noise, ("auto", "spatial", "regression"))
 
-    def _measure(self, spectra: Spectra, codes: Ints | None, n_classes: int) -> Moments:
+    def _measure(
+        self, spectra: Spectra, codes: Ints | None, n_classes: int, weights: Floats | None
+    ) -> Moments:
         if self.n_components is not None and self.n_components > spectra.n_bands:
             raise ValueError(
                 f"n_components={self.n_components} exceeds the {spectra.n_bands} bands of X "
                 f"(n_features={spectra.n_bands}); choose at most {spectra.n_bands}."
             )
         if not isinstance(self.noise, str) or self.noise == "regression":
-            return super()._measure(spectra, codes, n_classes)
-        moments, differences = moments_and_differences(spectra, codes, n_classes)
-        self._differences_ = join(vars(self).get("_differences_"), differences)
-        self._saw_image_: bool = vars(self).get("_saw_image_", False) or not spectra.is_table
+            return super()._measure(spectra, codes, n_classes, weights)
+        moments, differences = moments_and_differences(spectra, codes, n_classes, weights)
+        differences = join(self._differences, differences)
+        self.differences_ = differences and differences.state()
         return moments
 
-    def _noise(self, moments: Moments, values: Floats, vectors: Floats) -> tuple[str, Floats]:
+    @property
+    def _differences(self) -> Moments | None:
+        state = vars(self).get("differences_")
+        return Moments.from_state(state) if state else None
+
+    @property
+    def noise_covariance_(self) -> Floats:
+        """The covariance of the noise, of shape ``(n_bands, n_bands)``."""
+        if self.noise_method_ == "given":
+            return _given_noise(self.noise, self.n_features_in_)
+        differences = self._differences if self.noise_method_ == "spatial" else None
+        return spatial_noise(differences).matrix if differences else np.diag(self.noise_variances_)
+
+    def _noise(self, moments: Moments, values: Floats, vectors: Floats) -> tuple[str, Any]:
         n_bands, rank = vectors.shape
         if not isinstance(self.noise, str):
-            return "given", _given_noise(self.noise, n_bands)
+            return "given", Covariance(_given_noise(self.noise, n_bands))
         if self.noise != "regression":
-            n_pairs = self._differences_.count if self._differences_ else 0
-            wary = self.noise == "auto" and not self._saw_image_
-            if self._differences_ and n_pairs > rank * (_TABLE_PAIRS_PER_RANK if wary else 1):
-                return "spatial", spatial_noise(self._differences_)
+            differences = self._differences
+            n_pairs = differences.n_pixels if differences else 0
+            wary = self.noise == "auto" and self.ndim_in_ == 2
+            if differences and n_pairs > rank * (_TABLE_PAIRS_PER_RANK if wary else 1):
+                return "spatial", spatial_noise(differences)
             if self.noise == "spatial":
                 raise TooFewPixels(
                     f"noise='spatial' needs more than {rank} pairs of neighboring pixels and X has "
                     f"{n_pairs}. Pass an image or a table from labeled_pixels, or use noise='auto'."
                 )
-        variances = regression_noise(moments.count, values, vectors)
+        variances = regression_noise(count := max(moments.count, moments.n_pixels), values, vectors)
         if variances is not None:
-            return "regression", np.diag(variances)
-        few = moments.count <= rank + 1
-        cause = f"{moments.count} pixels are too few" if few else "the bands are uncorrelated"
-        warnings.warn(
+            return "regression", variances
+        few = count <= rank + 1
+        cause = f"{moments.n_pixels} pixels are too few" if few else "the bands are uncorrelated"
+        warn(
             f"The noise cannot be estimated, because {cause}; it is taken as equal in all bands, "
             "which gives PCA. Fit on the image, or pass noise=.",
-            UserWarning,
-            stacklevel=2,
         )
-        return "identity", np.eye(n_bands)
+        return "identity", np.ones(n_bands)
 
-    def _adjust(self, moments: Moments, ratios: Floats, filters: Floats) -> tuple[Floats, Floats]:
+    def _adjust(
+        self, moments: Moments, ratios: Floats, filters: Floats, spectra: Spectra | None
+    ) -> tuple[Floats, Floats]:
         """Let a subclass replace the full solution."""
         return ratios, filters
 
-    def _solve(self, moments: Moments) -> None:
-        covariance = moments.covariance
-        values, vectors = moments.signal_spectrum(covariance)
+    def _solve(self, moments: Moments, spectra: Spectra | None) -> None:
+        covariance = moments.total()
+        values, vectors = covariance.spectrum(to_invert=True)
         self.rank_ = len(values)
         if self.rank_ < (self.n_components or 1):
             raise TooFewPixels(
                 f"n_components={self.n_components} exceeds the rank of X, {self.rank_} "
-                f"(n_samples={moments.count} valid pixels). Choose fewer, or give more pixels; "
+                f"(n_samples={moments.n_pixels} valid pixels). Choose fewer, or give more pixels; "
                 "constant or repeated bands, EMSC, SNV and derivatives all lower the rank."
             )
         self.mean_ = moments.mean
-        self.noise_method_, self.noise_covariance_ = self._noise(moments, values, vectors)
-        ratios, filters = self._adjust(
-            moments, *noise_adjusted(values, vectors, self.noise_covariance_)
-        )
+        self.noise_method_, noise = self._noise(moments, values, vectors)
+        self.noise_variances_ = noise.diagonal.copy() if isinstance(noise, Covariance) else noise
+        ratios, filters = self._adjust(moments, *noise_adjusted(values, vectors, noise), spectra)
         self.eigenvalues_ = ratios[: self.n_components]
         self.n_components_ = len(self.eigenvalues_)
-        self.components_ = fix_signs(filters[:, : self.n_components].T)
-        self.patterns_ = self.components_ @ covariance / self.eigenvalues_[:, None]
-        self._stage_ = Affine.centered(self.mean_, self.components_.T)
+        self.components_ = Covariance.fix_signs(filters[:, : self.n_components].T)
+        self.patterns_ = (covariance.times(self.components_.T) / self.eigenvalues_).T
 
-    def _output_bands(self, bands: Bands) -> Bands:
+    def stage(self, method: str) -> Stage | None:
+        return Affine.centered(self.mean_, self.components_.T) if method == "transform" else None
+
+    def search_ranges(self, n_outputs: int, n_bands: int | None) -> dict[str, Any]:
+        most = self.n_components or max(_USUAL_COMPONENTS, n_outputs)
+        return {"n_components": range(min(max(n_outputs, 2), most), most + 1)}
+
+    def output_bands(self, bands: Bands) -> Bands:
         prefix = type(self).__name__.lower()
         return Bands.named(f"{prefix}{k}" for k in range(self.n_components_))
 
@@ -204,4 +233,4 @@ class NAPCA(MomentsEstimator, PixelTransformer):
             In the container of X, with the wavelengths seen in `fit`.
         """
         self._check_fitted()
-        return rebuild(X, Affine(self.patterns_, self.mean_), self._bands_in_)
+        return self._rebuild(X, Affine(self.patterns_, self.mean_), self.n_components_)

@@ -4,7 +4,16 @@ from functools import partial
 
 import numpy as np
 
-from skhyper._core import Block, Floats, Ints, Moments, Spectra, reduce_blocks, run_parallel
+from skhyper._core import (
+    Block,
+    Covariance,
+    Floats,
+    Ints,
+    Moments,
+    Spectra,
+    reduce_blocks,
+    run_parallel,
+)
 
 _PAIRS_AT_ONCE = 1024
 _MOST_TABLE_PAIRS = 2**16
@@ -93,28 +102,30 @@ def _merge_both(
 
 
 def moments_and_differences(
-    spectra: Spectra, codes: Ints | None, n_classes: int, step: int | None = None
+    spectra: Spectra, codes: Ints | None, n_classes: int, weights: Floats | None, step: int = 0
 ) -> tuple[Moments, Moments | None]:
     """Return the moments of the pixels and those of the differences between valid neighbors."""
     step = step or _line_step(spectra)
     if spectra.is_table:
-        moments = Moments.of(spectra, codes, n_classes)
+        moments = Moments.of(spectra, codes, n_classes, weights=weights)
         differences = _table_differences(spectra, step)
     else:
         measure = partial(_measure_block, n_classes=n_classes, step=step)
-        moments, differences = reduce_blocks(spectra, measure, _merge_both, y=codes, next_line=True)
+        y = Moments.per_pixel(codes, weights)
+        moments, differences = reduce_blocks(spectra, measure, _merge_both, y=y, next_line=True)
     if step == 1 or (differences and differences.count >= 20 * spectra.n_bands):
         return moments, differences
     # Most pixels are masked or scattered, so the subset of lines held too few pairs.
     if spectra.is_table:
         return moments, _table_differences(spectra, 1)
-    return moments_and_differences(spectra, codes, n_classes, 1)
+    return moments_and_differences(spectra, codes, n_classes, weights, 1)
 
 
-def spatial_noise(differences: Moments) -> Floats:
+def spatial_noise(differences: Moments) -> Covariance:
     """Return half the mean outer product of the differences."""
-    mean = differences.mean
-    return (differences.within / differences.count + np.outer(mean, mean)) / 2
+    assert differences.scatter is not None
+    count = differences.count
+    return differences.scatter.plus(differences.means * np.sqrt(count)).scaled(0.5 / count)
 
 
 def regression_noise(count: int, values: Floats, vectors: Floats) -> Floats | None:

@@ -1,12 +1,13 @@
 """On-the-fly processing: principal components of an endless stream, less its outliers."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core import (
+from skhyper._core import (
+    Array,
     Bands,
     Cube,
     Floats,
@@ -17,9 +18,8 @@ from .._core import (
     Stage,
     TooFewPixels,
     check_number,
-    given_spectra,
-    rebuild,
 )
+
 from ._otfp_stream import Stream
 from ._subspace import Rule, Subspace
 
@@ -27,7 +27,7 @@ from ._subspace import Rule, Subspace
 def _checked_weights(weights: ArrayLike | None, bands: Bands) -> Floats:
     if weights is None:
         return np.ones(bands.n)
-    table = given_spectra("weights", weights, bands)
+    table = Spectra.given("weights", weights, bands)
     if len(table) != 1 or not (table > 0).all():
         raise ValueError(
             f"weights must be one positive number for each of the {bands.n} bands, since the "
@@ -111,9 +111,11 @@ class OTFPTransformer(MomentsEstimator, PixelTransformer):
     (3, [2500])
     """
 
-    _moments_: Stream  # type: ignore[assignment]
-    _model_: Subspace
-    _keeps_blas = False  # it solves as it goes
+    _solved = (
+        *("mean_", "n_components_", "components_", "explained_variance_"),
+        *("explained_variance_ratio_", "n_outliers_", "outlier_indices_", "outlier_threshold_"),
+    )
+    _small_algebra = True  # it solves as it goes
 
     def __init__(
         self,
@@ -131,7 +133,11 @@ class OTFPTransformer(MomentsEstimator, PixelTransformer):
         if self.max_components is not None:
             check_number("max_components", self.max_components, 1, integer=True)
 
-    def _add(self, spectra: Spectra, y: Any, known: ArrayLike | None = None) -> None:
+    @property
+    def _moments(self) -> Stream:
+        return Stream.from_state(self.moments_)
+
+    def _add(self, spectra: Spectra, y: Any, weights: Floats | None, listed: Array) -> None:
         rule = Rule(
             float(self.explained_variance),
             int(self.max_components or spectra.n_bands),
@@ -139,7 +145,7 @@ class OTFPTransformer(MomentsEstimator, PixelTransformer):
             spectra.eps,
             float(np.finfo(spectra.dtype).eps),
         )
-        stream: Stream = vars(self).get("_moments_") or Stream(rule)
+        stream = self._moments if "moments_" in vars(self) else Stream(rule)
         before = stream.rule
         if not np.array_equal(rule.weights, before.weights):
             raise ValueError("weights has changed during the stream; call fit to start again.")
@@ -148,10 +154,44 @@ class OTFPTransformer(MomentsEstimator, PixelTransformer):
             eps=max(rule.eps, before.eps),
             working_eps=max(rule.working_eps, before.working_eps),
         )
-        self._moments_ = replace(stream, rule=rule).add(spectra)
-        self.n_samples_seen_ = self._moments_.count
+        stream = replace(stream, rule=rule).add(spectra)
+        self.moments_, self.n_samples_seen_ = stream.state() | {"by_class": False}, stream.count
 
-    def _solve(self, moments: Stream) -> None:  # type: ignore[override]
+    def fit(self, X: Cube, y: Any = None) -> Self:  # type: ignore[override]
+        """Fit to a table, image or video, as to a stream of its pixels.
+
+        Parameters
+        ----------
+        X : array-like of shape (..., n_bands)
+            Training spectra.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        return super().fit(X, y)
+
+    def partial_fit(self, X: Cube, y: Any = None) -> Self:  # type: ignore[override]
+        """Add the next block of the stream, of any size.
+
+        Parameters
+        ----------
+        X : array-like of shape (..., n_bands)
+            More spectra.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The updated estimator.
+        """
+        return super().partial_fit(X, y)
+
+    def _solve(self, moments: Any, spectra: Spectra | None) -> None:
         if moments.count < 2:
             raise TooFewPixels(
                 "OTFPTransformer has seen 1 sample (valid pixel) and needs at least 2."
@@ -159,8 +199,6 @@ class OTFPTransformer(MomentsEstimator, PixelTransformer):
         stream = moments.settled()
         model = stream.model
         assert model is not None
-        self._model_ = model
-        self._stage_ = model.project
         self.mean_: Floats = model.mean
         self.n_components_: int = model.rank
         self.components_: Floats = model.axes[: model.rank]
@@ -170,11 +208,21 @@ class OTFPTransformer(MomentsEstimator, PixelTransformer):
         self.outlier_indices_: Ints = stream.outliers
         self.outlier_threshold_: float = model.limit
 
-    def _output_bands(self, bands: Bands) -> Bands:
+    def output_bands(self, bands: Bands) -> Bands:
         return Bands.named(f"otfp{index}" for index in range(self.n_components_))
 
-    def _stage(self, method: str) -> Stage | None:
-        return self._model_ if method == "lack_of_fit" else super()._stage(method)
+    def _subspace(self) -> Subspace:
+        weights = _checked_weights(self.weights, self._bands_in)
+        variances, rank = self.explained_variance_, self.n_components_
+        return Subspace(0, self.mean_, weights, self.components_, variances, 0.0, rank, 0.0)
+
+    def stage(self, method: str) -> Stage | None:
+        model = self._subspace()
+        return {"transform": model.project, "lack_of_fit": model}.get(method)
+
+    def search_ranges(self, n_outputs: int, n_bands: int | None) -> dict[str, Any]:
+        shares = [0.9, 0.95, 0.99, 0.995, 0.999, 0.9999]
+        return {"explained_variance": shares} if n_outputs <= 1 else {}  # it promises no number
 
     def inverse_transform(self, X: Cube) -> Cube:
         """Rebuild spectra from their scores.
@@ -190,7 +238,8 @@ class OTFPTransformer(MomentsEstimator, PixelTransformer):
             In the container of X, with the band coordinates seen in `fit`.
         """
         self._check_fitted()
-        return rebuild(X, self._model_.rebuild, self._bands_in_)
+        inverse = self._cached("inverse", lambda: self._subspace().rebuild)
+        return self._rebuild(X, inverse, self.n_components_)
 
     def lack_of_fit(self, X: Cube) -> Cube:
         """Return the squared length of each pixel's weighted residual, the Q statistic.
@@ -205,4 +254,4 @@ class OTFPTransformer(MomentsEstimator, PixelTransformer):
         array-like of shape (...)
             NaN for a missing pixel. Compare it with ``outlier_threshold_``.
         """
-        return self._scores(X, "lack_of_fit")
+        return self._apply(X, "lack_of_fit")

@@ -2,23 +2,25 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import pairwise, permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import (
+from skhyper._core import (
     Block,
     Bools,
     Floats,
     Ints,
+    Moments,
     Spectra,
     reduce_blocks,
     run_parallel,
     valid_pixels,
 )
+
 from ._subspace import OUTLIER_RATIO, Factor, Rule, Subspace, Summary
 
 MIN_COSINE = 0.9
@@ -106,7 +108,7 @@ class Stream:
         Of the accepted pixels.
     model : Subspace
         The model that new pixels are tested against. It lags behind `summary`.
-    strain : float
+    added_misfit : float
         The lack of fit that has been added since `model` was solved.
     median : float
         The median lack of fit in the last full batch.
@@ -122,7 +124,7 @@ class Stream:
     length: int = 0
     summary: Summary | None = None
     model: Subspace | None = None
-    strain: float = 0.0
+    added_misfit: float = 0.0
     median: float = 0.0
     waiting: tuple[Rows, ...] = ()
     pool: tuple[Rows, ...] = ()
@@ -136,7 +138,7 @@ class Stream:
     @property
     def count(self) -> int:
         """The number of valid pixels, outliers included."""
-        accepted = 0 if self.summary is None else self.summary.count
+        accepted = 0 if self.summary is None else int(self.summary.count)
         return accepted + _size(self.waiting) + self.n_outliers
 
     @property
@@ -148,6 +150,30 @@ class Stream:
     def outliers(self) -> Ints:
         """The positions of the pixels in the pool."""
         return np.sort(np.concatenate([np.empty(0, np.int64), *(x.positions for x in self.pool)]))
+
+    def state(self) -> dict[str, Any]:
+        """Return plain data for a fitted attribute; `from_state` makes this stream again."""
+        summary, model = self.summary, self.model
+        parts = {
+            "rule": dict(vars(self.rule)),
+            "summary": summary and summary.state(),
+            "model": model and {one.name: getattr(model, one.name) for one in fields(model)},
+        }
+        rows = {name: [tuple(rows) for rows in getattr(self, name)] for name in ("waiting", "pool")}
+        return vars(self) | parts | rows
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Stream":
+        """Return the stream that gave this `state`."""
+        summary, model = state["summary"], state["model"]
+        kind: Any = Factor if summary and "rows" in summary else Moments
+        parts = {
+            "rule": Rule(**state["rule"]),
+            "summary": summary and kind.from_state(summary),
+            "model": model and Subspace(**model),
+        }
+        rows = {name: tuple(Rows(*rows) for rows in state[name]) for name in ("waiting", "pool")}
+        return cls(**{one.name: state[one.name] for one in fields(cls)} | parts | rows)
 
     def add(self, spectra: Spectra) -> "Stream":
         """Take in the next pixels."""
@@ -230,17 +256,17 @@ class Stream:
                 median = float(np.partition(known, len(known) // 2)[len(known) // 2])
             limit = max(model.limit, OUTLIER_RATIO * median)
             summary = rule.summarize(rows.values, misfit <= limit, wide=rule.is_wide)
-            strain = float(np.clip(known, 0, limit).sum())
-            return summary, rows.take(misfit > limit), strain, median
+            added = float(np.clip(known, 0, limit).sum())
+            return summary, rows.take(misfit > limit), added, median
 
         def collect(result: tuple[Summary, Rows, float, float]) -> None:
             nonlocal stream
-            summary, suspects, strain, median = result
+            summary, suspects, added, median = result
             stream = replace(
                 stream,
                 summary=rule.merge(stream.summary, summary),
                 pool=(*stream.pool, suspects) if len(suspects.values) else stream.pool,
-                strain=stream.strain + strain,
+                added_misfit=stream.added_misfit + added,
                 median=median,
             )
 
@@ -251,7 +277,7 @@ class Stream:
         """Solve again once the lack of fit has doubled, and keep the pool small."""
         assert self.model is not None
         if _size(self.pool) <= self.batch:
-            aged = self.strain > self.model.level * self.model.count
+            aged = self.added_misfit > self.model.level * self.model.count
             return self._reviewed()._solved() if aged else self
         stream = self._up_to_date()
         excess = _size(stream.pool) - self.batch // 2
@@ -265,7 +291,7 @@ class Stream:
         assert self.summary is not None
         if self.model is not None and self.model.count == self.summary.count:
             return self
-        return replace(self, model=self.rule.solve(self.summary), strain=0.0)
+        return replace(self, model=self.rule.solve(self.summary), added_misfit=0.0)
 
     def _reviewed(self) -> "Stream":
         """Accept the suspects that fit the model after all, or that share a new pattern."""
@@ -309,7 +335,9 @@ class Stream:
         return replace(
             self,
             summary=self.rule.merge(self.summary, other.summary),
-            strain=self.strain + other.strain + other.model.level * other.model.count,
+            added_misfit=self.added_misfit
+            + other.added_misfit
+            + other.model.level * other.model.count,
             pool=self.pool + other.pool,
             n_dropped=self.n_dropped + other.n_dropped,
         )._kept_up()

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from .._core import Affine, Array, Block, Bools, Floats, Moments, Stage, fix_signs, kernel
+from skhyper._core import Affine, Array, Block, Bools, Covariance, Floats, Moments, Stage, kernel
 
 MAX_TALL_BANDS = 2000
 SPARE_COMPONENTS = 10  # a pattern that is too weak to be active may grow in these
@@ -51,7 +52,7 @@ class Factor:
     @property
     def count(self) -> int:
         """The number of pixels."""
-        return self.center.count
+        return self.center.n_pixels
 
     def merge(self, other: "Factor") -> "Factor":
         """Return the factor of both sets of pixels."""
@@ -62,11 +63,21 @@ class Factor:
         total = self.total + other.total + float(shift @ shift)
         return Factor(center, rows, total, max(self.width, other.width))
 
+    def state(self) -> dict[str, Any]:
+        """Return plain data from which `from_state` makes this factor again."""
+        return vars(self) | {"center": self.center.state()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Factor":
+        """Return the factor that gave this `state`."""
+        return cls(**state | {"center": Moments.from_state(state["center"])})
+
     def spectrum(self) -> tuple[Floats, Floats]:
         """Return the variances above rounding, and as columns how `rows` mix into their axes."""
         if not len(self.rows):  # truncation leaves nothing of equal spectra
             return np.empty(0), np.empty((0, 0))
-        return self.center.spectrum(self.rows @ self.rows.T / max(self.count - 1, 1))
+        gram, mean = self.rows @ self.rows.T / max(self.count - 1, 1), self.center.mean
+        return Covariance(gram, eps=self.center.eps, level=float(mean @ mean)).spectrum()
 
     def axes(self, mixes: Floats) -> Floats:
         """Return the orthonormal axes, as rows, for some columns of `spectrum`."""
@@ -211,12 +222,12 @@ class Rule:
 
     def solve(self, summary: Summary) -> Subspace:
         """Return the model with the fewest components that reach the target."""
-        variances, vectors = summary.spectrum()
         if isinstance(summary, Moments):
-            center, scatter = summary, float(np.trace(summary.within))
+            center, covariance = summary, summary.total()
+            (variances, vectors), total = covariance.spectrum(), float(covariance.diagonal.sum())
         else:
-            center, scatter = summary.center, summary.total
-        total = scatter / max(center.count - 1, 1)
+            center, total = summary.center, summary.total / max(summary.count - 1, 1)
+            variances, vectors = summary.spectrum()
         rank = self._rank(variances, total)
         axes: Floats
         if not len(variances):  # all spectra are equal, and one axis is as good as another
@@ -228,7 +239,7 @@ class Rule:
             axes = summary.axes(vectors[:, : len(variances)])
         rounding = (16 * self.working_eps) ** 2 * (center.mean @ center.mean + total)
         level = max(total - variances[:rank].sum(), max(1 - self.target, 1e-12) * total, rounding)
-        mean, axes = center.mean / self.weights, fix_signs(axes)
+        mean, axes = center.mean / self.weights, Covariance.fix_signs(axes)
         return Subspace(
-            center.count, mean, self.weights, axes, variances, total, rank, float(level)
+            center.n_pixels, mean, self.weights, axes, variances, total, rank, float(level)
         )

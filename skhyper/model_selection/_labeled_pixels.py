@@ -1,174 +1,181 @@
 """From images and label maps to the table and target that scikit-learn takes."""
 
-from itertools import pairwise
+import os
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from skhyper._core import (
     Array,
-    Bools,
+    Bands,
     Cube,
-    Floats,
-    Ints,
+    Labels,
+    Legend,
+    Origin,
     Spectra,
     allocate,
-    is_dataarray,
-    is_finite_row,
-    kernel,
-    no_label_values,
-    no_valid_pixels,
-    pixel_coord,
-    run_parallel,
-    warn_of_lost_classes,
+    containers,
+    warn,
 )
+
+from ._regions import regions
 
 if TYPE_CHECKING:
     import xarray as xr
 
-_PLAIN_TYPES = {np.dtype(name) for name in ("u1", "u2", "i2", "f4", "f8")}
-_VALUES_AT_ONCE = 2**20
+_LABEL_FILES = (
+    *(".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg", ".jpeg", ".json", ".geojson", ".xml"),
+    *(".gpkg", ".shp", ".kml", ".fgb", ".hdr", ".img", ".dat", ".npy", ".mat", ".nc", ".h5"),
+)
 
 
-def _flat_map(values: Any, spectra: Spectra, name: str) -> Array:
-    """Return one value for each pixel, from a map or from one value for the whole image."""
-    if not is_dataarray(values):
-        values = np.asanyarray(values)
-    if values.ndim == 0:
-        return np.full(spectra.n_pixels, np.asarray(values))
-    if values.shape == (*spectra.shape, 1):
-        values = values[..., 0]
-    return spectra.align(values, name, per_frame=True)
-
-
-def _known(values: Array) -> Bools:
-    return np.asarray(~(np.ma.getmaskarray(values) | pd.isna(np.ma.getdata(values))))
-
-
-def _labeled(labels: Any, flat: Array, background: Any) -> tuple[Bools, bool]:
-    """Tell which pixels have a label, and whether any was left out as background."""
-    keep, values = _known(flat), np.ma.getdata(flat)
-    if background is None or values.dtype == bool or np.ndim(labels) == 0:
-        return keep, False
-    for value in no_label_values(labels):
-        keep &= values != value
-    is_background = values == background
-    if background == 0 and values.dtype.kind in "OSU":
-        is_background |= values == (b"" if values.dtype.kind == "S" else "")
-    return keep & ~is_background, bool(is_background.any())
-
-
-def _object_ids(objects: Any, spectra: Spectra) -> Ints | None:
-    """Return the object of each pixel, 0 for none; or None where no objects are known."""
-    if objects is None:
-        objects = pixel_coord(spectra.source, "object")
-    if objects is None:
-        return None
-    flat = _flat_map(objects, spectra, "objects")
-    if flat.dtype.kind not in "iuf" or (flat.dtype.kind == "f" and (flat % 1 > 0).any()):
-        raise ValueError(
-            f"objects holds {flat.dtype} values; give each object its own positive integer, as "
-            "ObjectSegmenter and scipy.ndimage.label do, and 0 to the background."
-        )
-    known = _known(flat) & ~np.isin(np.ma.getdata(flat), no_label_values(objects))
-    return np.where(known, np.ma.getdata(flat), 0).clip(min=0).astype(np.int64)
-
-
-@kernel
-def _pick(table: Array, pixels: Ints, out: Floats, valid: Bools) -> None:
-    for index in range(len(pixels)):
-        spectrum = table[pixels[index]]
-        for band in range(len(spectrum)):
-            out[index, band] = spectrum[band]
-        valid[index] = is_finite_row(out, index)
-
-
-def _read_pixels(spectra: Spectra, pixels: Ints, out: Floats, valid: Bools) -> None:
-    """Copy the pixels at ascending positions. Of a file, only the lines that hold one are read."""
-    data = spectra.data
-    in_file = not spectra.is_dask and not isinstance(data, np.ndarray)
-    is_plain = type(data) is np.ndarray and data.ndim == 2 and data.dtype in _PLAIN_TYPES
-    is_plain &= spectra.no_data is None
-    if in_file:
-        skips_a_line = np.diff(pixels // spectra.shape[-1]) > 1
-        blocks = np.searchsorted([start for start, _ in spectra.ranges()], pixels, side="right")
-        cuts = (np.flatnonzero(skips_a_line | (np.diff(blocks) > 0)) + 1).tolist()
-    else:
-        size = len(pixels) + 1 if spectra.is_dask else _VALUES_AT_ONCE // spectra.n_bands + 1
-        cuts = list(range(size, len(pixels), size))
-
-    def read(span: tuple[int, int]) -> None:
-        start, stop = span
-        wanted = pixels[start:stop]
-        if is_plain:
-            table = data
-        elif in_file:
-            table, wanted = spectra.read(int(wanted[0]), int(wanted[-1]) + 1), wanted - wanted[0]
-        else:
-            table, wanted = spectra.take(wanted), np.arange(len(wanted))
-        _pick(table, wanted, out[start:stop], valid[start:stop])
-
-    if len(pixels):
-        run_parallel(read, list(pairwise([0, *cuts, len(pixels)])))
-
-
-def _open_images(images: list[Cube]) -> list[Spectra]:
+def _open_images(images: list[Cube]) -> tuple[list[Spectra], Bands]:
+    """Return the images, and their bands with the flags of all of them."""
     opened = [Spectra.of(image) for image in images]
     labeled = next((one for one in opened if "wavelength" in one.bands.coords), opened[0])
+    bands = labeled.bands
     for index, spectra in enumerate(opened):
         if spectra.is_table:
             raise ValueError(
                 "labeled_pixels needs an image (rows, cols, bands), a video or a list of them, but "
                 f"got a table of shape {(*spectra.shape, spectra.n_bands)}."
             )
-        mismatch = spectra.bands.mismatch(labeled.bands)
-        if mismatch or spectra.n_bands != labeled.n_bands:
+        mismatch = spectra.bands.mismatch(bands)
+        if mismatch or spectra.n_bands != bands.n:
             raise ValueError(
                 f"The bands of image {index} differ from those of image {opened.index(labeled)} "
-                f"({mismatch or f'{spectra.n_bands} bands against {labeled.n_bands}'}); bring them "
-                "onto the same wavelengths with BandResampler."
+                f"({mismatch or f'{spectra.n_bands} bands against {bands.n}'}); bring them onto "
+                "the same wavelengths with BandResampler."
             )
-    return [spectra.with_bands(labeled.bands) for spectra in opened]
+        bands = bands.flagged(spectra.bands.good)
+    return opened, bands
 
 
 def _one_each(values: Any, n_images: int, name: str) -> list[Any]:
     if values is None:
         return [None] * n_images
-    if np.isscalar(values) or len(values) != n_images:
+    if np.isscalar(values) or isinstance(values, Mapping) or len(values) != n_images:
         raise ValueError(f"There are {n_images} images, so {name} must be a list of {n_images}.")
     return list(values)
 
 
+def _opened(labels: Any, image: Cube) -> Any:
+    """Return the map in a file, if `labels` names one; any other text is a class."""
+    is_name = isinstance(labels, str) and labels.lower().endswith(_LABEL_FILES)
+    if not (is_name or isinstance(labels, os.PathLike)):
+        return labels
+    from skhyper.io import read_labels
+
+    return read_labels(labels, like=image)
+
+
+def _by_object(labels: Any, ids: Array | None) -> Labels:
+    """Return each pixel's label from a mapping or Series of those of the objects."""
+    import pandas as pd
+
+    if ids is None:
+        raise ValueError("labels is a mapping from objects to labels; pass objects= too.")
+    given = labels if isinstance(labels, pd.Series) else pd.Series(dict(labels))
+    if not given.index.is_unique:
+        repeated = given.index[given.index.duplicated()][:5].tolist()
+        raise ValueError(f"labels lists the objects {repeated} more than once.")
+    own, found = Labels.of(given.to_numpy(), background=None), given.index.get_indexer(ids)
+    if absent := given.index[own.known].difference(pd.unique(ids)).tolist():
+        warn(f"labels lists {len(absent)} objects that the image lacks, such as {absent[:5]}.")
+    values = own.values
+    values = np.where(own.known, values, "").astype(str) if values.dtype == object else values
+    return Labels(values[found], own.known[found] & (found >= 0), Legend())
+
+
+def _read(labels: Any, spectra: Spectra, ids: Array | None, background: Any) -> Labels:
+    if isinstance(labels, Mapping) or type(labels).__name__ == "Series":
+        return _by_object(labels, ids)
+    if np.ndim(labels) == 0:
+        labels, background = np.full(spectra.n_pixels, np.asarray(labels)), None
+    return Labels.of(labels, spectra, background=background, name="labels", per_frame=True)
+
+
+def _by_name(maps: list[Labels]) -> tuple[list[Labels], Legend]:
+    """Renumber maps with different legends, so that each name has one label."""
+    named = [one for one in maps if one.legend.names and one.values.dtype.kind in "fiu"]
+    if not named:
+        return maps, next((one.legend for one in maps if one.legend != Legend()), Legend())
+    legend, joined = named[0].legend, []
+    for one in maps:
+        if any(one is other for other in named[1:]):
+            legend, moved = legend.joined(one.legend)
+            table = np.array([*(moved[label] for label in one.classes.tolist()), 0])
+            if not np.array_equal(table[:-1], one.classes):
+                one = Labels(table[one.codes], one.known, legend)
+        joined.append(one)
+    if len(named) < len(maps) and any(a is not b for a, b in zip(maps, joined, strict=True)):
+        raise ValueError(
+            "The label maps number their classes differently, and some have no class names; give "
+            "every map its attrs['class_names']."
+        )
+    return joined, legend
+
+
+def _columns(images: list[Spectra], maps: list[Labels], objects: list[Any]) -> list[dict[str, Any]]:
+    """Return for each image the flat positions, labels and coordinates of its labeled pixels."""
+    if len({ids is None for ids in objects}) > 1:
+        raise ValueError(
+            "Some images have objects and others have none; give them for all or none."
+        )
+    if len({one.values.dtype.kind in "OSU" for one in maps if one.known.any()}) > 1:
+        raise ValueError("Some images have text for labels and others numbers; use one kind.")
+    parts, last_id, n_regions = [], 0, 0
+    for index, (spectra, labels, ids) in enumerate(zip(images, maps, objects, strict=True)):
+        pixels = np.flatnonzero(labels.known if ids is None else labels.known & (ids > 0))
+        frames, rows, cols = np.unravel_index(pixels, (spectra.n_frames, *spectra.shape[-2:]))
+        y = labels.values[pixels]
+        found = regions(frames, rows, cols, y if y.dtype.kind in "fiub" else labels.codes[pixels])
+        part = {"pixel": pixels, "y": y, "row": rows, "col": cols}
+        part |= {"image": np.full(len(pixels), index), "region": found + n_regions}
+        n_regions += int(found.max(initial=-1)) + 1
+        if any(len(one.shape) == 3 for one in images):
+            part["frame"] = frames
+        if ids is not None:
+            part["object"] = ids[pixels] + last_id
+            last_id += int(ids.max())
+        parts.append(part)
+    return parts
+
+
 def labeled_pixels(
-    image: Cube, labels: Any, *, background: Any = 0, objects: Any = None
+    image: Cube, labels: Any, *, background: Any = "auto", objects: Any = None
 ) -> tuple["xr.DataArray", Array]:
     """Return the labeled pixels of one or more images as a table and its target.
 
-    Each pixel keeps its position, so that `SpatialBlockKFold` needs no further argument. Of a file,
-    only the lines that hold a labeled pixel are read.
+    Each pixel keeps its position, and the table remembers its images. So `SpatialBlockKFold` needs
+    no further argument, and spatial steps work inside a pipeline. Of a file, only the lines that
+    hold a labeled pixel are read.
 
     Parameters
     ----------
     image : array-like of shape (rows, cols, n_bands), or a list of them
         The images may differ in size. A video counts as one image, since its frames show one scene.
-    labels : array-like of shape (rows, cols), or a list of them
-        Classes, or values to regress on. NaN and masked entries are unlabeled. A single number or
-        string in place of a map labels the whole image, or all its objects.
-    background : scalar or None, default=0
-        The label that means "unlabeled"; for strings, 0 stands for ``""``. A no-data value that the
-        map declares is left out too. None keeps both. A boolean map has no background.
+    labels : array-like of shape (rows, cols), path, scalar or mapping, or a list of them
+        Classes, or values to regress on; a path is read by `read_labels`. Masked values, NaN, empty
+        text and declared no-data are unlabeled. A single number or string labels the whole image,
+        and a mapping or Series gives each object's label. Maps with different class names are
+        joined by name.
+    background : scalar, None or "auto", default="auto"
+        One more label that means "unlabeled". By default it is 0 in a map of whole numbers, unless
+        the map's legend makes that a class, and none in measurements and boolean maps.
     objects : array-like of shape (rows, cols), or a list of them, optional
-        The object of each pixel; by default the image's ``object`` coordinate, if it has one.
-        Pixels of object 0 are left out. Each image's numbers are raised by the highest number so
-        far, so that objects of different images stay apart.
+        The object of each pixel; by default the ``object`` coordinate of the image or of the
+        labels. Pixels of object 0 are left out. Each image's numbers are raised by the highest
+        number so far, so that objects of different images stay apart.
 
     Returns
     -------
     X : DataArray of shape (n_pixels, n_bands)
-        The spectra as floats, in row-major order and without missing pixels. Its coordinates are
-        those of the bands, and ``row``, ``col``, ``image`` and, where known, ``frame`` and
-        ``object``.
+        The measured spectra in row-major order, without missing pixels. Its coordinates are those
+        of the bands; ``row``, ``col`` and ``image``; ``region``, a connected area of one label;
+        and, where known, ``frame`` and ``object``.
     y : ndarray of shape (n_pixels,)
         The label of each pixel.
 
@@ -184,68 +191,55 @@ def labeled_pixels(
         raise ValueError("labels is None; give a map with the label of each pixel.")
     if not (isinstance(image, list | tuple) and image and np.ndim(image[0]) > 2):
         image, labels, objects = [image], [labels], [objects]
-    images = _open_images(list(image))
-    maps = _one_each(labels, len(images), "labels")
-    object_maps = _one_each(objects, len(images), "objects")
+    images, bands = _open_images(list(image))
+    given = [
+        _opened(*pair) for pair in zip(_one_each(labels, len(images), "labels"), image, strict=True)
+    ]
+    ids = []
+    for spectra, one, own in zip(
+        images, given, _one_each(objects, len(images), "objects"), strict=True
+    ):
+        if own is None and containers.pixel_coord(spectra.source, "object") is None:
+            own = one.coords.get("object") if containers.is_dataarray(one) else None
+        if own is not None and np.ndim(own) == 0:
+            own = np.full(spectra.n_pixels, own)
+        ids.append(Labels.objects(own, spectra))
+    maps = [_read(*one, background) for one in zip(given, images, ids, strict=True)]
+    is_auto = isinstance(background, str) and background == "auto"
+    if is_auto and len({one.are_classes for one in maps}) > 1:  # whole numbers by chance
+        maps = [_read(*one, None) for one in zip(given, images, ids, strict=True)]
+    maps, legend = _by_name(maps)
+    parts = _columns(images, maps, ids)
+    filled = [part for part in parts if len(part["y"])]
+    if not filled:
+        where = " inside an object" if ids[0] is not None else ""
+        remedy = "" if background is None else " If 0 is a class or a value, pass background=None."
+        raise ValueError(f"No pixel{where} has a label.{remedy}")
+    columns = {name: np.concatenate([part[name] for part in filled]) for name in parts[0]}
 
-    parts, had_background, last_id = [], False, 0
-    for index, (spectra, one, ids) in enumerate(zip(images, maps, object_maps, strict=True)):
-        flat = _flat_map(one, spectra, "labels")
-        keep, dropped = _labeled(one, flat, background)
-        had_background |= dropped
-        ids = _object_ids(ids, spectra)
-        pixels = np.flatnonzero(keep if ids is None else keep & (ids > 0))
-        frames, rows, cols = np.unravel_index(pixels, (spectra.n_frames, *spectra.shape[-2:]))
-        part = {"pixel": pixels, "y": np.ma.getdata(flat)[pixels], "row": rows, "col": cols}
-        part |= {"image": np.full(len(pixels), index), "frame": frames}
-        if ids is not None:
-            part["object"] = ids[pixels] + last_id
-            last_id += int(ids.max())
-        parts.append(part)
-    columns = _joined(parts, had_background, background)
-    if all(len(spectra.shape) == 2 for spectra in images):
-        del columns["frame"]
-
-    bands, dtype = images[0].bands, np.result_type(*{spectra.dtype for spectra in images})
-    values = allocate((len(columns.pop("pixel")), bands.n), dtype)
-    valid, start = np.empty(len(values), bool), 0
+    dtype = np.result_type(*{spectra.dtype for spectra in images})
+    values, start = allocate((len(columns.pop("pixel")), bands.n), dtype), 0
     for spectra, part in zip(images, parts, strict=True):
         span = slice(start, start := start + len(part["pixel"]))
-        _read_pixels(spectra, part["pixel"], values[span], valid[span])
+        replace(spectra, dtype=dtype).take(part["pixel"], values[span])
+    table = Spectra.of(values).with_bands(bands).using(bands.good)
+    y, valid = columns.pop("y"), table.valid()
+    region_labels = np.empty(columns["region"].max() + 1, y.dtype)
+    region_labels[columns["region"]] = y
     if not valid.any():
-        raise no_valid_pixels(Spectra.of(values).with_bands(bands))
+        raise table.no_valid_pixels()
     if not valid.all():
-        y = columns["y"]
-        if y.dtype.kind != "f" or not (y % 1).any():
-            warn_of_lost_classes(np.setdiff1d(y[~valid], y[valid]))
-        values, columns = values[valid], {name: column[valid] for name, column in columns.items()}
+        lost = np.setdiff1d(y[~valid], y[valid]) if all(one.are_classes for one in maps) else y[:0]
+        Labels.warn_of_lost(lost)
+        if not len(lost) and any(np.ndim(one) for one in given):
+            warn(
+                f"{np.count_nonzero(~valid)} labeled pixels are missing in the image, and are left out."
+            )
+        values, y = values[valid], y[valid]
+        columns = {name: column[valid] for name, column in columns.items()}
 
-    y = columns.pop("y")
     X = bands.label(values, **columns)
     sizes = [{spectra.shape[axis] for spectra in images} for axis in (-2, -1)]
     X.attrs["image_shape"] = tuple(size.pop() if len(size) == 1 else -1 for size in sizes)
-    return X, y
-
-
-def _joined(
-    parts: list[dict[str, Array]], had_background: bool, background: Any
-) -> dict[str, Array]:
-    """Join what is known of each image's pixels, and refuse a selection that cannot be meant."""
-    if len({"object" in part for part in parts}) > 1:
-        raise ValueError(
-            "Some images have objects and others have none; give them for all or none."
-        )
-    if len({part["y"].dtype.kind in "OSU" for part in parts}) > 1:
-        raise ValueError("Some images have text for labels and others numbers; use one kind.")
-    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    y = columns["y"]
-    if not len(y):
-        where = " inside an object" if "object" in columns else ""
-        remedy = f" If {background!r} is a class, pass background=None." if had_background else ""
-        raise ValueError(f"No pixel{where} has a label.{remedy}")
-    if had_background and (y == y[0]).all():
-        raise ValueError(
-            f"Without the background, {background!r}, only the class {y[:1].tolist()[0]!r} is "
-            "left. If the background is a class too, pass background=None."
-        )
-    return columns
+    kept = tuple(replace(spectra, source=None, _coords={}) for spectra in images)
+    return Origin(kept, legend=legend, labels=region_labels).attach(X), y

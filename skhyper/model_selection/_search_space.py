@@ -6,60 +6,23 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from skhyper._core import require
-
-_USUAL_COMPONENTS = 20
-_SPECTRA = ("reference", "constituents", "interferents", "target", "targets")
+from skhyper._core import SpectralEstimator, require
 
 
-def _components(step: Any, fewest: int) -> dict[str, Any]:
+def _distribution(values: Any) -> Any:
+    """Return the Optuna distribution of an entry in a step's `search_ranges`."""
     distributions = require("optuna.distributions", "optuna")
-    most = step.n_components or max(_USUAL_COMPONENTS, fewest)
-    return {"n_components": distributions.IntDistribution(min(max(fewest, 2), most), most)}
+    if isinstance(values, range):
+        return distributions.IntDistribution(values[0], values[-1], step=values.step)
+    if isinstance(values, tuple):
+        return distributions.FloatDistribution(*values[:2], log=values[2:] == ("log",))
+    return distributions.CategoricalDistribution(tuple(values))
 
 
 def _own_space(step: Any, fewest: int, n_bands: int | None = None) -> dict[str, Any]:
     """Return the distributions of one step, which must give at least `fewest` features."""
-    distributions = require("optuna.distributions", "optuna")
-    integers, reals = distributions.IntDistribution, distributions.FloatDistribution
-    choice = distributions.CategoricalDistribution
-    # By name, so that no estimator is imported for this; a user's subclass finds its base.
-    ours = (kind for kind in type(step).__mro__ if kind.__module__.startswith("skhyper."))
-    match next((kind.__name__ for kind in ours), None):
-        case "SavGol":
-            # Over about half the bands, a window leaves the later steps too low a rank.
-            widest = 25 if n_bands is None else min(25, max(5, (n_bands - fewest) // 2 | 1))
-            return {
-                "window_length": integers(5, widest, step=2),
-                "polyorder": integers(2, 3),
-                "deriv": integers(0, 2),
-            }
-        case "EMSC" if step.output != "coefficients" or fewest <= 2:
-            return {"order": integers(0, 4)}
-        case "CointegrationResidualizer":
-            return {"trend": choice(("n", "c", "ct", "ctt"))}
-        case "NAPCA":
-            return _components(step, fewest)
-        case "INAPCA":
-            return _components(step, fewest) | {"method": choice(("sinr", "annihilation"))}
-        case "CLDA":
-            return {"shrinkage": reals(1e-6, 1e-1, log=True)}
-        case "OTFPTransformer" if fewest <= 1:  # the share of variance sets no least number
-            return {"explained_variance": choice((0.9, 0.95, 0.99, 0.995, 0.999, 0.9999))}
-        case "EdgePreservingFilter":
-            return {
-                "sigma_space": reals(2, 50, log=True),
-                "sigma_range": reals(0.5, 8, log=True),
-                "detail": reals(0, 0.5),
-            }
-        case "RandomReflectanceSampler" if step.n_per_object is not None:
-            return {"n_per_object": integers(10, max(step.n_per_object, 10), log=True)}
-        case "ObjectClassifier":
-            kinds = ("pixels", "mean", "bootstrap_mean", "random_reflectance")
-            return {"representation": choice(kinds)}
-        case "ACEDetector" | "RXDetector":
-            return {"false_alarm_rate": reals(1e-6, 1e-1, log=True)}
-    return {}
+    ranges = step.search_ranges(fewest, n_bands) if isinstance(step, SpectralEstimator) else {}
+    return {name: _distribution(values) for name, values in ranges.items()}
 
 
 def _features_needed(step: Any) -> int:
@@ -74,11 +37,8 @@ def _features_needed(step: Any) -> int:
 
 def _holds_spectra(step: Any) -> bool:
     """Tell whether a step was given spectra, which would not match another derivative."""
-    params = step.get_params() if hasattr(step, "get_params") else {}
-    return any(
-        name.rpartition("__")[2] in _SPECTRA and value is not None and not isinstance(value, str)
-        for name, value in params.items()
-    )
+    parts = [step, *step.get_params().values()] if hasattr(step, "get_params") else []
+    return any(isinstance(part, SpectralEstimator) and part._holds_spectra for part in parts)
 
 
 def _walk(step: Any, prefix: str, fewest: int, n_bands: int | None) -> Iterator[tuple[str, Any]]:

@@ -1,7 +1,6 @@
 """Cross-validation that keeps neighboring pixels on one side of each split."""
 
 import copy
-import warnings
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -13,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length
 
-from skhyper._core import check_choice, check_number, kernel, pixel_coord
+from skhyper._core import check_choice, check_number, containers, kernel, warn
 
 Indices = NDArray[np.intp]
 
@@ -94,7 +93,7 @@ class Layout:
         coords = {
             name: np.asarray(coord)
             for name in ("row", "col", "image", "object")
-            if (coord := pixel_coord(X, name)) is not None
+            if (coord := containers.pixel_coord(X, name)) is not None
             and X.ndim == 2
             and coord.shape == (len(X),)
         }
@@ -103,7 +102,8 @@ class Layout:
                 "SpatialBlockKFold needs a table whose pixels have `row` and `col` coordinates, "
                 f"but X is a {type(X).__name__} of shape {np.shape(X)} without them. Make it with "
                 "labeled_pixels(image, labels), and put scalers and other stock transformers "
-                "inside the model, as they drop coordinates."
+                "inside the model, as they drop coordinates. Where an estimator such as LassoCV or "
+                "RFECV drops them itself, give it the folds: cv=list(splitter.split(X, y))."
             )
         if not len(X):
             raise ValueError("X has no pixels to split.")
@@ -277,9 +277,8 @@ def _classes(y: ArrayLike | None, n_pixels: int) -> tuple[NDArray[Any], Indices]
 def _warn_of_unlearnable(names: NDArray[Any], classes: Indices, folds: Indices) -> None:
     spread = np.count_nonzero(sparse.csr_array((folds + 1, (classes, folds))).toarray(), axis=1)
     if len(names) and (alone := names[spread == 1].tolist()):
-        warnings.warn(
+        warn(
             f"{len(alone)} classes, such as {alone[:5]}, occur only in the images of one fold, so "
             "they cannot be learned when they are tested. Add images of them, or choose "
             "by='block' for a score that holds within these images only.",
-            stacklevel=3,
         )

@@ -8,33 +8,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
-from skhyper._core import Array, Bands, Cube, finish_labels, run_stage
+from skhyper._core import Array, Cube, Plan
 
-from ._plan import (
-    Plan,
-    after_spatial_steps,
-    is_pixelwise,
-    make_plan,
-    only_picks,
-    open_for,
-    steps_of,
-    transformed,
-)
+from ._foreign import unknown_of
+from ._run import extend, run
+from ._walk import steps_of
 
 
 def _last_step_has(method: str) -> Any:
-    return available_if(lambda self: hasattr(self._compiled_steps[-1], method))
-
-
-def _same(one: Bands, other: Bands) -> bool:
-    return (
-        one.coords.keys() == other.coords.keys()
-        and np.array_equal(np.asarray(one.names), np.asarray(other.names))
-        and all(
-            np.array_equal(values, other.coords[name][0]) and attrs == other.coords[name][1]
-            for name, (values, attrs) in one.coords.items()
-        )
-    )
+    return available_if(lambda self: hasattr(self._steps[-1], method))
 
 
 class CompiledPipeline(BaseEstimator):
@@ -51,8 +33,15 @@ class CompiledPipeline(BaseEstimator):
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self._compiled_steps = steps_of(model)
-        self._plans: dict[tuple[str, bool], tuple[Bands, Plan]] = {}
+        self._steps = steps_of(model)
+        self._plans: dict[bool, dict[str, Plan]] = {True: {}, False: {}}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.model,)
+
+    @property
+    def _wrapped(self) -> Any:
+        return self.model
 
     def __sklearn_clone__(self) -> "CompiledPipeline":
         return self  # it cannot be fitted again, so it is shared as a FrozenEstimator is
@@ -66,28 +55,26 @@ class CompiledPipeline(BaseEstimator):
     @property
     def classes_(self) -> Array:
         """The class labels of the last step."""
-        return np.asarray(self._compiled_steps[-1].classes_)
+        return np.asarray(self._steps[-1].classes_)
+
+    @property
+    def unknown_(self) -> Any:
+        """The label of rejected pixels, if the last step rejects any."""
+        if (unknown := unknown_of(self._steps[-1])) is None:
+            raise AttributeError("The model rejects no pixel.")
+        return unknown
 
     def fit(self, X: Cube, y: Any = None) -> "CompiledPipeline":
         """Refuse: a compiled pipeline is final."""
         raise TypeError("A compiled pipeline cannot be fitted; fit the original and compile again.")
 
     def _run(self, X: Cube, method: str) -> Cube:
-        X, steps = after_spatial_steps(self._compiled_steps, X)
-        if not is_pixelwise(steps[-1], method):
-            return getattr(steps[-1], method)(transformed(steps[:-1], X))
-        spectra = open_for(steps[0], X)
-        key = (method, spectra.is_table)
-        bands, plan = self._plans.get(key, (None, None))
-        if bands is None or plan is None or not _same(bands, spectra.bands):
-            plan = make_plan(steps, method, spectra.bands, smallest=not spectra.is_table)
-            self._plans[key] = spectra.bands, plan
-        values = run_stage(spectra, plan.stage)
-        if plan.labels is not None:
-            return finish_labels(spectra, values, plan.labels, getattr(steps[-1], "classes_", None))
-        if spectra.is_table and method != "transform":
-            return values
-        return spectra.wrap(values, plan.bands, same_values=only_picks(steps))
+        plans = self._plans[getattr(X, "ndim", 2) == 2]
+        return run(self._steps, method, X, plans=plans)
+
+    def _extend(self, plan: Plan, method: str) -> bool:
+        """Add the model to the plan of an estimator that holds it; False if it must run whole."""
+        return not extend(plan, self._steps, method)
 
     @_last_step_has("predict")  # type: ignore[untyped-decorator]
     def predict(self, X: Cube) -> Cube:
@@ -125,8 +112,8 @@ def compile_pipeline(fitted: Any) -> CompiledPipeline:
     Runs of affine steps (SavGol, resampling, calibration by band, projectors, and scikit-learn's
     scalers, PCA, PLS and linear models) become one small matrix, and so does EMSC or MSC among
     them, up to one division a pixel. An RBF `SVC` predicts through matrix products. Any other
-    pixelwise step runs as it is, on each block while that is in cache, and a spatial step runs on
-    the whole image. `predict_map` does all this unasked; compile once to save its millisecond of
+    pixelwise step runs as it is, on each block while that is in cache, and a spatial step on
+    strips of the image. `predict_map` does all this unasked; compile once to save its millisecond of
     set-up at every call, as for a line camera.
 
     Parameters
@@ -152,4 +139,4 @@ def compile_pipeline(fitted: Any) -> CompiledPipeline:
     >>> bool((sh.compile_pipeline(model).predict(X) == model.predict(X)).all())
     True
     """
-    return CompiledPipeline(copy.deepcopy(getattr(fitted, "best_estimator_", fitted)))
+    return CompiledPipeline(copy.deepcopy(fitted))

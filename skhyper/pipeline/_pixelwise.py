@@ -1,105 +1,67 @@
-"""Give any table transformer the manners of skhyper's own."""
+"""Give any estimator of tables the manners of skhyper's own."""
 
 import copy
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import clone
-from sklearn.utils import get_tags
+from sklearn.base import clone, is_classifier
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 
 from skhyper._core import (
+    Affine,
     Array,
     Bands,
     Bools,
     Cube,
     Floats,
+    Ints,
+    Labels,
+    Legend,
+    Pick,
     PixelTransformer,
-    Rescale,
+    Plan,
     Spectra,
-    Stage,
-    allocate,
     fitting,
-    fold,
-    is_dataarray,
-    known_labels,
-    map_pixels,
-    no_valid_pixels,
+    get_config,
     valid_pixels,
 )
 
-from ._foreign import Foreign, as_input, bands_after, holds_skhyper_steps
-from ._stock import stock_stage
+from ._foreign import Caller, Foreign, bands_after
+from ._run import extend
+from ._walk import Traits, steps_of
 
 _BATCH_VALUES = 2**22
 _WHOLE_VALUES = 2**26
 
 
-def _targets(spectra: Spectra, y: Any) -> Array | None:
-    """Return y with one row for each pixel; it may have several columns."""
+def _targets(spectra: Spectra, y: Any, inner: Any) -> tuple[Array | None, Bools]:
+    """Return y with one row for each pixel, which may have several columns, and where it is known."""
+    everywhere = np.ones(spectra.n_pixels, bool)
     if y is None:
-        return None
+        return None, everywhere
     array = np.asarray(y)
     if array.ndim == len(spectra.shape) + 1 and array.shape[:-1] == spectra.shape:
-        return array.reshape(spectra.n_pixels, -1)
-    return known_labels(y, spectra)
+        return array.reshape(spectra.n_pixels, -1), everywhere
+    labels = Labels.of(y, spectra, background="declared")
+    if hasattr(inner, "__sklearn_tags__") and is_classifier(inner):
+        labels.refuse_open_zero(labels.classes)
+    return labels.values, labels.known
 
 
-def _valid_table(spectra: Spectra, used: Bools, start: int, read_only: bool) -> Floats:
-    """Return a run's valid pixels, and update `used`; a copy, unless they may be `read_only`."""
-    if read_only and used.all() and len(used) * spectra.n_bands <= _WHOLE_VALUES:
-        whole = spectra.read(start, start + len(used))
-        if valid_pixels(whole).all():
-            return whole
-    table = allocate((len(used), spectra.n_bands), spectra.dtype)
-    step = len(used) if spectra.is_dask else max(_BATCH_VALUES // spectra.n_bands, 1)
-    count = 0
-    for first in range(0, len(used), step):
-        keep = used[first : first + step]
-        values = spectra.read(start + first, start + first + len(keep))
-        keep &= valid_pixels(values)
-        values = values if keep.all() else values[keep]
-        table[count : count + len(values)] = values
-        count += len(values)
-    return table[:count]
-
-
-def _feed(
-    inner: Any,
-    method: str,
-    spectra: Spectra,
-    y: Array | None,
-    params: dict[str, Any],
-    start: int,
-    stop: int,
-) -> int:
-    """Call a transformer's `fit` or `partial_fit` on a run's valid pixels, and count them."""
-    used = np.ones(stop - start, bool)
-    if np.ma.isMaskedArray(y):
-        used = ~np.ma.getmaskarray(y)[start:stop]
-    values = _valid_table(spectra, used, start, type(inner).__module__.startswith("sklearn."))
-    if not len(values):
-        return 0
-    pixels, names = start + np.flatnonzero(used), spectra.bands.names
-    labeled = holds_skhyper_steps(inner)
-    places = {name: spectra.position(name, pixels) for name in ("row", "col") if labeled}
-    named = names is not None and all(isinstance(name, str) for name in names)
-    table = as_input(values, names if named else None, spectra.bands if labeled else None, places)
-    if is_dataarray(table) and not spectra.is_table:
-        table.attrs["image_shape"] = spectra.shape[-2:]
-    shapes = (spectra.shape, (spectra.n_pixels,))
-    per_pixel = {
-        name: spectra.align(value, name)[pixels]
-        for name, value in params.items()
-        if np.shape(value) in shapes
-    }
-    getattr(inner, method)(
-        table, None if y is None else np.asarray(y)[pixels], **params | per_pixel
-    )
-    return len(values)
+def _table(spectra: Spectra, pixels: Ints, used: Bools, read_only: bool) -> tuple[Floats, Ints]:
+    """Return the valid ones of some ascending pixels in the `used` bands, and their positions."""
+    is_run = len(pixels) and pixels[-1] - pixels[0] + 1 == len(pixels)
+    if read_only and is_run and len(pixels) * spectra.n_bands <= _WHOLE_VALUES:
+        table = spectra.read(int(pixels[0]), int(pixels[-1]) + 1)
+    else:
+        table = spectra.take(pixels)
+    valid = valid_pixels(table)
+    if valid.all() and used.all():
+        return table, pixels
+    return table[np.ix_(valid, used)], pixels[valid]
 
 
 def _inner_has(name: str) -> Any:
@@ -107,14 +69,17 @@ def _inner_has(name: str) -> Any:
 
 
 class Pixelwise(PixelTransformer):
-    """Apply a transformer of tables to images and video, with labels and missing pixels.
+    """Apply an estimator of tables to images and video, with labels and missing pixels.
 
-    Wavelengths stay on the output where the transformer keeps the bands, as a scaler does.
+    Wavelengths stay on the output where the transformer keeps the bands, as a scaler does. It
+    never sees bands that are flagged bad. `predict`, `fit_predict` and the other methods are there
+    if the estimator has them.
 
     Parameters
     ----------
     transformer : estimator
-        Any scikit-learn transformer that treats each row on its own. It is cloned.
+        Any scikit-learn transformer, clusterer or other estimator that treats each row on its own.
+        It is cloned.
 
     Attributes
     ----------
@@ -134,12 +99,77 @@ class Pixelwise(PixelTransformer):
     >>> image = np.random.default_rng(0).random((4, 5, 30))
     >>> Pixelwise(PCA(3)).fit_transform(image).shape
     (4, 5, 3)
+    >>> from sklearn.cluster import KMeans
+    >>> Pixelwise(KMeans(3)).fit_predict(image).shape
+    (4, 5)
     """
 
-    _keeps_blas = True
+    _vouches_for_parts = True
 
     def __init__(self, transformer: Any) -> None:
         self.transformer = transformer
+
+    def __sklearn_tags__(self) -> Tags:
+        tags: Tags = super().__sklearn_tags__()
+        if hasattr(self.transformer, "__sklearn_tags__") and not hasattr(
+            self.transformer, "transform"
+        ):
+            inner = get_tags(self.transformer)
+            tags.estimator_type, tags.target_tags = inner.estimator_type, inner.target_tags
+            tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
+        return tags
+
+    @property
+    def classes_(self) -> Array:
+        """The classes of a classifier."""
+        return np.asarray(self.transformer_.classes_)
+
+    @property
+    def _learns(self) -> bool:
+        inner = self.transformer
+        return not hasattr(inner, "__sklearn_tags__") or get_tags(inner).requires_fit
+
+    def _feed(
+        self,
+        inner: Any,
+        method: str,
+        spectra: Spectra,
+        y: Any,
+        pixels: Ints,
+        params: dict[str, Any],
+    ) -> tuple[Ints, Any]:
+        """Call a method that fits on the valid ones of some pixels; return them and its result."""
+        used = self.used_bands_
+        table: Any
+        table, pixels = _table(spectra, pixels, used, type(inner).__module__.startswith("sklearn."))
+        if not len(pixels):
+            return pixels, None
+        bands = spectra.bands.take(used)
+        if bands.names is not None and all(isinstance(name, str) for name in bands.names):
+            import pandas as pd
+
+            table = pd.DataFrame(table, columns=bands.names, copy=False)
+        elif Traits.of(inner).labeled:
+            places = {name: spectra.position(name, pixels) for name in ("row", "col")}
+            table = bands.label(table, **places)
+            table.attrs = {} if spectra.is_table else {"image_shape": spectra.shape[-2:]}
+        first = copy.deepcopy(table[:2])  # before the estimator can change them
+        per_pixel = {
+            name: spectra.align(value, name)[pixels]
+            for name, value in params.items()
+            if np.shape(value) in (spectra.shape, (spectra.n_pixels,))
+        }
+        result = getattr(inner, method)(
+            table, None if y is None else y[pixels], **params | per_pixel
+        )
+        if hasattr(inner, "transform"):
+            shape = np.shape(inner.transform(first))
+            if len(shape) != 2:
+                raise ValueError(
+                    f"{type(inner).__name__}.transform must give a row for each pixel."
+                )
+            self.n_features_out_ = shape[1]
+        return pixels, result
 
     def get_metadata_routing(self) -> Any:
         """Route metadata such as ``sample_weight`` to the transformer's `fit`.
@@ -175,35 +205,79 @@ class Pixelwise(PixelTransformer):
         """
         if params and get_config()["enable_metadata_routing"]:
             params = dict(process_routing(self, "fit", **params).transformer.fit)
-        spectra = fold(self, X, reset=True)
+        spectra = self._start(X, y)
         inner = self.transformer_ = clone(self.transformer)
-        y = _targets(spectra, y)
-        learns = not hasattr(inner, "__sklearn_tags__") or get_tags(inner).requires_fit
+        y, known = _targets(spectra, y, inner)
         streams = hasattr(inner, "partial_fit") and not isinstance(spectra.data, np.ndarray)
-        n_batches = -(-spectra.n_pixels * spectra.n_bands // _BATCH_VALUES)
-        n_batches = min(n_batches, spectra.n_pixels) if streams or not learns else 1
-        edges = np.linspace(0, spectra.n_pixels, n_batches + 1).astype(int).tolist()
-        n_seen = 0
-        for start, stop in pairwise(edges):
-            method = "partial_fit" if learns and n_batches > 1 else "fit"
-            n_seen += _feed(inner, method, spectra, y, params, start, stop)
-            if n_seen and not learns:
+        streams &= not hasattr(inner, "predict") or hasattr(inner, "transform")
+        pixels = np.flatnonzero(known)
+        n_batches = -(-len(pixels) * spectra.n_bands // _BATCH_VALUES)
+        n_batches = max(n_batches, 1) if streams or not self._learns else 1
+        method, n_seen = "partial_fit" if self._learns and n_batches > 1 else "fit", 0
+        for batch in np.array_split(pixels, n_batches):
+            n_seen += len(self._feed(inner, method, spectra, y, batch, params)[0])
+            if n_seen and not self._learns:
                 break
         if not n_seen:
-            raise no_valid_pixels(spectra)
-        self._stage_ = self._describe()
+            raise spectra.no_valid_pixels()
         return self
 
-    def _describe(self) -> Stage:
-        inner, bands = self.transformer_, self._bands_in_
-        stage = stock_stage(inner, "transform") or Foreign(inner, "transform", bands)
-        if stage.n_outputs is None:
-            raise ValueError(f"{type(inner).__name__}.transform must give a row for each pixel.")
-        self._n_outputs_ = stage.n_outputs
-        return stage.as_affine() if isinstance(stage, Rescale) else stage
+    def _extend(self, plan: Plan, method: str) -> bool:
+        self._check_bands(plan.bands, None if plan.stages else plan.spectra.source)
+        if self.legend_:
+            plan.legend = Legend.of(self.legend_)
+        used, given = self.used_bands_, plan.bands
+        if not used.all():
+            plan.add(Pick(used), given.take(used))
+        picked, steps = plan.bands, steps_of(self.transformer_)
+        width = self.n_features_out_ if method == "transform" and len(steps) == 1 else None
+        steps = copy.deepcopy(steps) if plan.spectra.is_dask else steps
+        if extend(plan, steps, method, vouched=True, n_outputs=width):
+            raise ValueError("Pixelwise holds a step that needs more than one pixel at a time.")
+        if plan.bands is picked and not used.all():
+            plan.add(Affine.spreading(np.flatnonzero(used), len(used)), given.flagged(used))
+        return True
 
-    def _output_bands(self, bands: Bands) -> Bands:
-        return bands_after(self.transformer_, bands, self._n_outputs_)
+    def output_bands(self, bands: Bands) -> Bands:
+        picked = bands.take(self.used_bands_)
+        out = bands_after(self.transformer_, picked, self.n_features_out_)
+        return bands if out is picked else out
+
+    @_inner_has("predict")  # type: ignore[untyped-decorator]
+    def predict(self, X: Cube) -> Cube:
+        """Return the estimator's prediction; a missing pixel gets the fill of `predict_map`."""
+        return self._apply(X, "predict")
+
+    @_inner_has("predict_proba")  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Cube) -> Cube:
+        """Return the estimator's class probabilities."""
+        return self._apply(X, "predict_proba")
+
+    @_inner_has("decision_function")  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Cube) -> Cube:
+        """Return the estimator's decision scores."""
+        return self._apply(X, "decision_function")
+
+    @_inner_has("score_samples")  # type: ignore[untyped-decorator]
+    def score_samples(self, X: Cube) -> Cube:
+        """Return the estimator's score of each pixel."""
+        return self._apply(X, "score_samples")
+
+    @_inner_has("fit_predict")  # type: ignore[untyped-decorator]
+    @fitting
+    def fit_predict(self, X: Cube, y: Any = None) -> Cube:
+        """Fit a clone of the estimator, and return the cluster or label of each pixel."""
+        if hasattr(self.transformer, "predict"):
+            return self.fit(X, y).predict(X)
+        spectra, inner = self._start(X, y), clone(self.transformer)
+        y, known = _targets(spectra, y, inner)
+        pixels, labels = self._feed(inner, "fit_predict", spectra, y, np.flatnonzero(known), {})
+        if labels is None:
+            raise spectra.no_valid_pixels()
+        self.transformer_, plan, codes = inner, Plan(spectra), np.full(spectra.n_pixels, -1)
+        classes, codes[pixels] = np.unique(labels, return_inverse=True)
+        plan.add_labels(plan.store(codes), classes, named=False)
+        return plan.run(spectra, "predict")
 
     @_inner_has("partial_fit")  # type: ignore[untyped-decorator]
     @fitting
@@ -223,13 +297,13 @@ class Pixelwise(PixelTransformer):
             The updated estimator.
         """
         first = not hasattr(self, "transformer_")
-        spectra = fold(self, X, reset=first)
+        spectra = self._start(X, y) if first else self._open(X)
         inner = clone(self.transformer) if first else copy.deepcopy(self.transformer_)
-        if _feed(inner, "partial_fit", spectra, _targets(spectra, y), {}, 0, spectra.n_pixels):
+        y, known = _targets(spectra, y, inner)
+        if len(self._feed(inner, "partial_fit", spectra, y, np.flatnonzero(known), {})[0]):
             self.transformer_ = inner
-            self._stage_ = self._describe()
         elif first:
-            del self._bands_in_, self.n_features_in_, self.wavelengths_
+            del self.bands_in_, self.n_features_in_
         return self
 
     @_inner_has("inverse_transform")  # type: ignore[untyped-decorator]
@@ -247,6 +321,15 @@ class Pixelwise(PixelTransformer):
             With the wavelengths seen in `fit`.
         """
         self._check_fitted()
-        spectra = Spectra.of(X)
-        stage = Foreign(self.transformer_, "inverse_transform", spectra.bands)
-        return spectra.wrap(map_pixels(spectra, stage), self._bands_in_)
+        spectra, used = Spectra.of(X), self.used_bands_
+        plan = Plan(spectra)
+        if spectra.n_bands == len(used) != self.n_features_out_ == used.sum():
+            plan.add(Pick(used))
+        caller = Caller(self.transformer_, plan.bands, gaps=False)
+        example = np.empty((0, used.sum()))
+        plan.add(
+            Foreign(caller, [self.transformer_], "inverse_transform", example, None), self._bands_in
+        )
+        if not used.all():
+            plan.add(Affine.spreading(np.flatnonzero(used), len(used)), self._bands_in)
+        return plan.run(spectra, "transform")

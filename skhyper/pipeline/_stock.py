@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 from sklearn.svm import SVC, LinearSVC, LinearSVR, NuSVC
 
-from skhyper._core import Affine, Array, BestLabel, Chain, Floats, Only, Rescale, Softmax, Stage
+from skhyper._core import Affine, Chain, Floats, Rescale, Stage
 
 from ._foreign import as_input
 from ._svm import RBFVotes
@@ -26,13 +26,13 @@ _LINEAR = (
     LinearSVC,
     LinearSVR,
 )
-_STEP = 2.0**20  # of the probes: large, so that the offset does not round the slope away
+_STEP = 2.0**200  # of the probes: so large that no offset rounds the slope away
 _MOST_PROBED_BANDS = 4096
 
 
 def _evaluate(estimator: Any, method: str, points: Floats) -> Floats:
-    table = as_input(points.copy(), getattr(estimator, "feature_names_in_", None), None, {})
-    with np.errstate(all="ignore"):  # a link function may overflow
+    table = as_input(estimator, points.copy())
+    with np.errstate(all="ignore"):
         return np.asarray(getattr(estimator, method)(table), np.float64)
 
 
@@ -50,17 +50,12 @@ def _affine(estimator: Any, method: str) -> Stage | None:
     n_bands = estimator.n_features_in_
     if n_bands > _MOST_PROBED_BANDS:
         return None
-    check = np.sin(np.arange(1.0, n_bands + 1))
-    points = np.vstack([np.zeros(n_bands), check, _STEP * np.eye(n_bands)])
-    results = _evaluate(estimator, method, points)
-    table = results.reshape(len(points), -1)
+    results = _evaluate(estimator, method, np.vstack([np.zeros(n_bands), _STEP * np.eye(n_bands)]))
+    table = results.reshape(n_bands + 1, -1)
     if not np.isfinite(table).all():
         return None
-    matrix, offset = (table[2:] - table[0]) / _STEP, table[0]
-    error = np.abs(check @ matrix + offset - table[1])
-    if np.any(error > 1e-9 * (np.abs(matrix).sum(axis=0) + np.abs(offset))):
-        return None  # a linear model with a link function
-    return Affine(matrix, offset) if results.ndim == 2 else Chain([Affine(matrix, offset), Only()])
+    matrix, offset = (table[1:] - table[0]) / _STEP, table[0]
+    return Affine(matrix, offset) if results.ndim == 2 else Affine(matrix, offset).bare()
 
 
 def _class_scores(estimator: Any) -> Stage | None:
@@ -77,29 +72,28 @@ def _probabilities(estimator: Any) -> Stage | None:
     scores = _class_scores(estimator)
     if scores is None or not plain or getattr(estimator, "solver", "") == "liblinear":
         return None
-    return Chain([scores, Softmax(len(estimator.classes_))])
+    return scores.softmax()
 
 
-def stock_stage(estimator: Any, method: str, labels: Array | None = None) -> Stage | None:
+def stock_stage(estimator: Any, method: str, labels: bool = False) -> Stage | None:
     """Return a stage that equals ``estimator.method``, or None where there is no fast one.
 
-    `labels` is the `label_table` of a classifier's `predict`.
+    For a `predict` that gives `labels`, the stage gives a score for each class.
     """
     kind = type(estimator)
     if kind in _SCALERS and method == "transform":
         return _scaler(estimator)
-    if kind in (SVC, NuSVC) and labels is not None:
-        if RBFVotes.suits(estimator):
-            return Chain([RBFVotes(estimator), BestLabel(labels)])
+    if kind in (SVC, NuSVC) and labels:
+        return RBFVotes(estimator) if RBFVotes.suits(estimator) else None
+    module = kind.__module__  # the generalized linear models have a link function
+    is_linear_model = module.startswith("sklearn.linear_model.") and "_glm" not in module
+    if not (kind in _LINEAR or (is_linear_model and hasattr(estimator, "coef_"))):
         return None
-    is_linear_model = kind.__module__.startswith("sklearn.linear_model") and hasattr(
-        estimator, "coef_"
-    )
-    if not (kind in _LINEAR or is_linear_model):
-        return None
-    if labels is not None:
-        scores = _class_scores(estimator) if hasattr(estimator, "classes_") else None
-        return None if scores is None else Chain([scores, BestLabel(labels)])
+    if labels:
+        # RidgeClassifier also takes several labels a pixel, and then has no single winner.
+        binarizer = getattr(estimator, "_label_binarizer", None)
+        single = hasattr(estimator, "classes_") and "label" not in getattr(binarizer, "y_type_", "")
+        return _class_scores(estimator) if single else None
     if method == "predict_proba" and kind in (LinearDiscriminantAnalysis, LogisticRegression):
         return _probabilities(estimator)
     regresses = method == "predict" and not hasattr(estimator, "decision_function")

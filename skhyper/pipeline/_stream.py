@@ -3,9 +3,7 @@
 import copy
 import math
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sized
-from functools import reduce
 from itertools import chain, islice
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -13,75 +11,35 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from .. import preprocessing
-from .._core import (
+from skhyper._core import (
     Cube,
-    Floats,
-    Moments,
+    Labels,
     MomentsEstimator,
     Spectra,
-    check_bands,
+    SpectralEstimator,
     check_number,
-    fold,
-    is_dataarray,
-    is_dataframe,
-    known_labels,
-    no_valid_pixels,
-    ordered_dims,
-    reduce_blocks,
-    valid_pixels,
+    containers,
+    warn,
 )
-from ..preprocessing._band_selector import _extremes
-from ._pixelwise import Pixelwise
+
+from ._walk import chain_of
 
 Model = TypeVar("Model")
 Batch: TypeAlias = tuple[Cube, Any]
 Kind: TypeAlias = Literal["given", "fixed", "incremental", "whole"]
-
-# These take only the bands from X, or pixels to check their parameters against.
-_FIXED = (
-    "Absorbance",
-    "BandResampler",
-    "BandSelector",
-    "EMSC",
-    "MSC",
-    "MinMaxNormalizer",
-    "ReflectanceCalibrator",
-    "SNV",
-    "SavGol",
-    "SpectralIndex",
-    "SpliceCorrector",
-)
-
-
-def _steps(model: Any) -> list[Any]:
-    if isinstance(model, Pipeline):
-        return [inner for _, step in model.steps for inner in _steps(step)]
-    return [] if model is None or isinstance(model, str) else [model]
-
-
-def _learns_the_mean(step: Any) -> bool:
-    return isinstance(step, preprocessing.EMSC | preprocessing.MSC) and step.reference is None
-
-
-def _learns_the_range(step: Any) -> bool:
-    return isinstance(step, preprocessing.BandSelector) and bool(step.drop_bad)
 
 
 def _kind(step: Any) -> Kind:
     """Tell how a step learns: not at all, from the bands alone, block by block or all at once."""
     if isinstance(step, FrozenEstimator) or hasattr(step, "fit_resample"):
         return "given"
-    if hasattr(step, "partial_fit") or _learns_the_mean(step) or _learns_the_range(step):
-        return "incremental"
-    inner = step.transformer if isinstance(step, Pixelwise) else step
-    if type(inner) in [getattr(preprocessing, name) for name in _FIXED]:
-        return "fixed"
-    learns = not hasattr(inner, "__sklearn_tags__") or get_tags(inner).requires_fit
-    return "whole" if learns else "fixed"
+    if isinstance(step, SpectralEstimator):
+        learns = step._learns
+    else:
+        learns = not hasattr(step, "__sklearn_tags__") or get_tags(step).requires_fit
+    return "fixed" if not learns else "incremental" if hasattr(step, "partial_fit") else "whole"
 
 
 def _through(steps: list[Any], batch: Batch) -> Batch:
@@ -92,8 +50,8 @@ def _through(steps: list[Any], batch: Batch) -> Batch:
 
 
 def _n_pixels(X: Cube) -> int:
-    if is_dataarray(X):
-        return math.prod(X.sizes[dim] for dim in ordered_dims(X)[:-1])
+    if containers.is_dataarray(X):
+        return math.prod(X.sizes[dim] for dim in containers.ordered_dims(X)[:-1])
     return math.prod(np.shape(X)[:-1])
 
 
@@ -101,10 +59,10 @@ def _concatenated(parts: list[Any]) -> Any:
     first = parts[0]
     if first is None or len(parts) == 1:
         return first
-    if is_dataarray(first):
+    if containers.is_dataarray(first):
         options = {"coords": "different", "compat": "equals", "join": "override"}
         return sys.modules["xarray"].concat(parts, first.dims[0], **options)
-    if is_dataframe(first):
+    if containers.is_dataframe(first):
         return sys.modules[type(first).__module__.partition(".")[0]].concat(parts)
     masked = any(np.ma.isMaskedArray(part) for part in parts)
     return np.ma.concatenate(parts) if masked else np.concatenate(parts)
@@ -113,17 +71,25 @@ def _concatenated(parts: list[Any]) -> Any:
 def _joined(name: str, batches: list[Batch]) -> Batch:
     """Return the blocks as one; images of different widths become a table."""
     Xs, ys = (list(parts) for parts in zip(*batches, strict=True))
-    if len(batches) > 1 and (is_dataarray(Xs[0]) or np.ndim(Xs[0]) > 2):
+    if len(batches) > 1 and (containers.is_dataarray(Xs[0]) or np.ndim(Xs[0]) > 2):
         blocks = [Spectra.of(X) for X in Xs]
         for block in blocks:
-            check_bands(name, blocks[0].bands, block.bands)
+            block.bands.check_against(blocks[0].bands, name)
         if ys[0] is not None and not blocks[0].is_table:
-            ys = [known_labels(y, block) for y, block in zip(ys, blocks, strict=True)]
+            pairs = zip(ys, blocks, strict=True)
+            labels = [Labels.of(y, block, background="declared") for y, block in pairs]
+            ys = [
+                one.values if one.known.all() else np.ma.array(one.values, mask=~one.known)
+                for one in labels
+            ]
         if len({block.shape[1:] for block in blocks}) > 1:
             Xs = [block.bands.label(block.read()) for block in blocks]
         else:  # each block may declare a no-data value of its own
             Xs = [block.wrap(block.read()) for block in blocks]
-            Xs = [X.transpose(*ordered_dims(X)) if is_dataarray(X) else X for X in Xs]
+            Xs = [
+                X.transpose(*containers.ordered_dims(X)) if containers.is_dataarray(X) else X
+                for X in Xs
+            ]
     return _concatenated(Xs), _concatenated(ys)
 
 
@@ -131,10 +97,12 @@ class _Source:
     """The blocks as ``(X, y)`` pairs: copies of the first few, and passes over all of them."""
 
     def __init__(self, blocks: Any, warm_up: int) -> None:
-        if is_dataframe(blocks) or len(getattr(blocks, "shape", ())) == 2:
+        if containers.is_dataframe(blocks) or len(getattr(blocks, "shape", ())) == 2:
             raise ValueError("blocks is one table; pass a list or generator of blocks, or use fit.")
-        if is_dataarray(blocks):  # which yields along its first dimension, be it the bands
-            blocks = blocks.transpose(ordered_dims(blocks)[0], ...)
+        if containers.is_dataarray(
+            blocks
+        ):  # which yields along its first dimension, be it the bands
+            blocks = blocks.transpose(containers.ordered_dims(blocks)[0], ...)
         is_factory = callable(blocks) and not isinstance(blocks, Iterable)
         self.open = blocks if is_factory else lambda: blocks
         self.can_repeat = is_factory or (
@@ -177,23 +145,6 @@ class _Source:
         return self._read() if rest is None else chain(self.head, rest)
 
 
-def _fit_to_digest(step: Any, batches: Iterable[Batch], example: Cube) -> None:
-    """Fit a step to one or two spectra that tell it all that it would learn from the blocks."""
-    blocks = (fold(step, X, reset=index == 0) for index, (X, _) in enumerate(batches))
-    spectra = Spectra.of(example)
-    if _learns_the_mean(step):
-        moments = reduce(Moments.merge, (Moments.of(block, scatter=False) for block in blocks))
-        if not moments.count:
-            raise no_valid_pixels(spectra)
-        digest = moments.means
-    else:
-        lowest: Callable[[Floats, Floats], Floats] = np.fmin
-        digest = reduce(lowest, (reduce_blocks(block, _extremes, lowest) for block in blocks))
-        digest[1] *= -1
-    step.fit(spectra.bands.label(digest.astype(spectra.dtype)))
-    fold(step, example, reset=True)
-
-
 def _classes(step: Any, source: _Source, given: ArrayLike | None) -> Any:
     """Return the classes that `partial_fit` must be told, or None."""
     if given is not None or not is_classifier(step) or isinstance(step, MomentsEstimator):
@@ -219,7 +170,8 @@ def _fit_in_turn(step: Any, batches: Iterable[Batch], classes: Any) -> None:
 
 
 def _fit_to_first_usable(step: Any, sample: list[Batch]) -> None:
-    usable = (batch for batch in sample if valid_pixels(Spectra.of(batch[0]).read()).any())
+    opened = ((batch, Spectra.of(batch[0])) for batch in sample)
+    usable = (batch for batch, X in opened if X.using(X.bands.good).has_valid_pixel())
     step.fit(*next(usable, sample[0]))
 
 
@@ -242,7 +194,7 @@ def fit_stream(
     warm-up and then frozen.
 
     A step that learns and has no `partial_fit`, such as `PCA` or `SVC`, is always fitted on the
-    warm-up alone, with a warning. `EMSC`, `MSC` and `BandSelector` count as incremental.
+    warm-up alone, with a warning.
 
     Parameters
     ----------
@@ -276,19 +228,17 @@ def fit_stream(
     (5000, 7)
     """
     check_number("warm_up", warm_up, 1, integer=True)
-    steps = _steps(pipeline)
+    steps = list(chain_of(pipeline))
     kinds = [_kind(step) for step in steps]
     source = _Source(blocks, warm_up)
     whole = [
         type(step).__name__ for step, kind in zip(steps, kinds, strict=True) if kind == "whole"
     ]
     if whole and source.is_longer:
-        warnings.warn(
+        warn(
             f"Only the first {source.n_pixels} pixels are used to fit {', '.join(whole)}, for want "
             "of partial_fit. Raise warm_up, use an incremental step, or fit the step beforehand "
             "and wrap it in FrozenEstimator.",
-            UserWarning,
-            stacklevel=2,
         )
     last = max((index for index, kind in enumerate(kinds) if kind == "incremental"), default=-1)
     before = [dict(vars(step)) for step in steps]
@@ -299,7 +249,7 @@ def fit_stream(
         for count, batch in enumerate(source.all(), 1):
             yield _through(steps[:index], batch)
             if count == len(source.head):
-                keeps_progress = not source.can_repeat and hasattr(steps[index], "partial_fit")
+                keeps_progress = not source.can_repeat
         keeps_progress = False
 
     sample = source.head
@@ -317,12 +267,11 @@ def fit_stream(
             elif kind == "incremental":
                 sees_all = source.is_longer and (source.can_repeat or index == last)
                 batches = all_batches(index) if sees_all else sample
-                if hasattr(step, "partial_fit"):
-                    _fit_in_turn(step, batches, _classes(step, source, classes))
-                    if isinstance(step, MomentsEstimator) and not step.n_samples_seen_:
-                        raise no_valid_pixels(Spectra.of(sample[0][0]))
-                else:
-                    _fit_to_digest(step, batches, sample[0][0])
+                _fit_in_turn(step, batches, _classes(step, source, classes))
+                if isinstance(step, MomentsEstimator):
+                    if not step.n_samples_seen_:
+                        raise Spectra.of(sample[0][0]).no_valid_pixels()
+                    step._finish()
     except BaseException:
         if not keeps_progress:
             for step, state in zip(steps, before, strict=True):

@@ -4,16 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from skhyper._core import (
-    Array,
-    Block,
-    Floats,
-    PixelTransformer,
-    Spectra,
-    Stage,
-    check_number,
-    kernel,
-)
+from skhyper._core import Array, Block, Floats, PixelTransformer, Stage, check_number, kernel
 
 
 @kernel
@@ -29,6 +20,8 @@ def _reciprocal(values: Floats, floor: Any, out: Floats) -> int:
 
 
 class _Log(Stage):
+    bandwise = True
+
     def __init__(self, n_bands: int, floor: float) -> None:
         self.n_outputs = n_bands
         self.floor = floor
@@ -57,11 +50,12 @@ class Absorbance(PixelTransformer):
     """
 
     _bandwise = True
-    _keeps_blas = True
 
     def __init__(self, *, floor: float = 1e-4) -> None:
         self.floor = floor
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
+    def _check_params(self) -> None:
         check_number("floor", self.floor, 1e-30)
-        return _Log(spectra.n_bands, self.floor)
+
+    def stage(self, method: str) -> Stage | None:
+        return _Log(self.n_features_in_, self.floor) if method == "transform" else None

@@ -1,6 +1,5 @@
 """Bring spectra onto the bands of another sensor."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,16 @@ from skhyper._core import (
     Affine,
     Bands,
     Bools,
+    Chain,
     Floats,
     Ints,
+    Pick,
     PixelTransformer,
+    Plan,
     Spectra,
     Stage,
-    breaks,
-    checked_wavelengths,
-    is_dataarray,
+    containers,
+    warn,
 )
 
 _SIGMAS = 3.5  # of a Gaussian response, to either side
@@ -32,7 +33,7 @@ def _interval(axis: Floats, points: Floats) -> Ints:
 def _in_gap(axis: Floats, points: Floats) -> Bools:
     left = _interval(axis, points)
     distance = np.minimum(points - axis[left], axis[left + 1] - points)
-    return np.asarray(breaks(axis)[left] & (distance > np.median(np.diff(axis)) / 2))
+    return np.asarray(Bands.breaks(axis)[left] & (distance > np.median(np.diff(axis)) / 2))
 
 
 def _responses(axis: Floats, target: Floats, fwhm: Floats) -> tuple[Floats, Floats]:
@@ -60,11 +61,9 @@ def resampling_matrix(source: Floats, target: Floats, fwhm: Floats | None) -> An
             f"X, {axis[0]:g} to {axis[-1]:g}. Check their units, or keep only those inside."
         )
     if n_bridged := np.count_nonzero(_in_gap(axis, target)):
-        warnings.warn(
+        warn(
             f"{n_bridged} target wavelengths lie in a gap between the bands of X, where nothing "
             "was measured; they are interpolated.",
-            UserWarning,
-            stacklevel=2,
         )
     at_centers = target[:, None], np.ones((len(target), 1))
     points, weights = at_centers if fwhm is None else _responses(axis, target, fwhm)
@@ -79,11 +78,21 @@ def resampling_matrix(source: Floats, target: Floats, fwhm: Floats | None) -> An
     return average @ interpolate
 
 
+def _used(matrix: Any) -> Bools:
+    return np.asarray(abs(matrix).sum(axis=1) > 0)
+
+
+def _resample(matrix: Any) -> Stage:
+    used = _used(matrix)
+    return Affine(matrix) if used.all() else Chain([Pick(used), Affine(matrix[used])])
+
+
 class BandResampler(PixelTransformer):
     """Resample spectra onto other wavelengths.
 
     The bands of X may come in any order and may repeat. A target outside their range is an error,
     and targets inside a gap are counted in one warning. Bands that are flagged bad are not used.
+    Once fitted, it takes any sensor whose X is labeled with its wavelengths.
 
     Parameters
     ----------
@@ -91,8 +100,8 @@ class BandResampler(PixelTransformer):
         The new band centers in the units of X (nm), or labeled data whose wavelengths to take.
     fwhm : float or array-like of shape (n_target,), optional
         Full width at half maximum of the new bands, which then average the spectrum under a
-        Gaussian response. By default the spectrum is interpolated linearly, which suits bands of
-        a similar width.
+        Gaussian response. By default it is the ``fwhm`` of a labeled `target`. Without one the
+        spectrum is interpolated linearly, which suits bands of a similar width.
     wavelengths : array-like of shape (n_bands,), optional
         Band centers of an X without labels.
 
@@ -100,6 +109,8 @@ class BandResampler(PixelTransformer):
     ----------
     target_ : ndarray of shape (n_target,)
         The new band centers.
+    matrix_ : sparse array of shape (n_bands, n_target)
+        What spectra are multiplied by.
 
     Examples
     --------
@@ -108,6 +119,8 @@ class BandResampler(PixelTransformer):
     >>> resampler.fit_transform([[0.0, 1.0, 3.0]]).tolist()
     [[0.5, 2.5]]
     """
+
+    _learns = False
 
     def __init__(
         self,
@@ -120,36 +133,61 @@ class BandResampler(PixelTransformer):
         self.fwhm = fwhm
         self.wavelengths = wavelengths
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
-        source, units = spectra.bands.wavelengths, spectra.bands.units
-        if source is None:
-            source = spectra.bands.nanometers("BandResampler")
-        target = self.target
-        if is_dataarray(target) and "wavelength" in target.coords:
-            labels = Spectra.of(target).bands
-            if labels.units != units:
-                raise ValueError(f"target is in {labels.units} and X in {units}; convert one.")
-            target = labels.wavelengths
-        if np.ndim(target) != 1 or not len(target):
-            raise ValueError(f"target has the shape {np.shape(target)}; list the new wavelengths.")
-        self.target_ = checked_wavelengths(target, len(target))
-        fwhm = None
-        if self.fwhm is not None:
-            fwhm = np.asarray(self.fwhm, np.float64)
-            if fwhm.shape not in ((), self.target_.shape) or not np.all(
-                (fwhm > 0) & (fwhm < np.inf)
-            ):
-                raise ValueError(
-                    f"fwhm must be one positive width, or one for each of the {len(target)} "
-                    "targets."
-                )
-            fwhm = np.full(len(target), fwhm)
-        self._bands_out_ = Bands.at(self.target_, units=units, fwhm=fwhm)
-        if fwhm is None and np.array_equal(source, self.target_):
-            return Affine(sparse.eye_array(len(source), format="csr"))
-        good = spectra.bands.good
-        picked = sparse.eye_array(len(source), format="csr")[:, good]
-        return Affine(picked @ resampling_matrix(source[good], self.target_, fwhm))
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if containers.is_dataarray(self.target) and self.target.ndim > 1:
+            bands = containers.unpack(self.target)[1]  # a stored model needs none of its pixels
+            state["target"] = bands.label(np.zeros((1, bands.n), np.float32))
+        return state
 
-    def _output_bands(self, bands: Bands) -> Bands:
-        return self._bands_out_
+    def _target(self, units: str) -> Bands:
+        labeled = containers.is_dataarray(self.target) or containers.is_dataframe(self.target)
+        bands = containers.unpack(self.target)[1] if labeled else None
+        if bands is None or bands.wavelengths is None:
+            if np.ndim(self.target) != 1 or not len(self.target):
+                raise ValueError(
+                    f"target has the shape {np.shape(self.target)}; list the new wavelengths."
+                )
+            bands = Bands.at(self.target, units=None if units == "nm" else units)
+        if bands.units != units:
+            raise ValueError(f"target is in {bands.units} and X in {units}; convert one.")
+        fwhm = bands.fwhm if self.fwhm is None else np.asarray(self.fwhm, np.float64)
+        if fwhm is not None:
+            if fwhm.shape not in ((), (bands.n,)) or not np.all((fwhm > 0) & (fwhm < np.inf)):
+                raise ValueError(
+                    f"fwhm must be one positive width, or one for each of the {bands.n} targets."
+                )
+            fwhm = np.full(bands.n, fwhm)
+        return Bands.at(bands.axis, units=units, fwhm=fwhm).flagged(bands.good)
+
+    def _matrix(self, source: Bands) -> Any:
+        """Return the sparse map from the good bands of `source` to the good ones of the target."""
+        centers = source.wavelengths
+        centers = source.nanometers("BandResampler") if centers is None else centers
+        target = self._target(source.units)
+        rows, columns = (
+            sparse.eye_array(one.n, format="csr")[:, one.good] for one in (source, target)
+        )
+        if self.fwhm is None and np.array_equal(centers, target.axis):
+            if (source.good | ~target.good).all():
+                return columns @ columns.T
+        widths = None if target.fwhm is None else target.fwhm[target.good]
+        matrix = resampling_matrix(centers[source.good], target.axis[target.good], widths)
+        return sparse.csr_array(rows @ matrix @ columns.T)
+
+    def learn(self, spectra: Spectra, y: Any) -> None:
+        self.matrix_ = self._matrix(spectra.bands)
+        self.target_ = self._target(spectra.bands.units).axis
+        self.used_bands_ = _used(self.matrix_)
+
+    def stage(self, method: str) -> Stage | None:
+        return _resample(self.matrix_) if method == "transform" else None
+
+    def output_bands(self, bands: Bands) -> Bands:
+        return self._target(self._bands_in.units)
+
+    def _extend(self, plan: Plan, method: str) -> bool:
+        if method != "transform" or not plan.bands.mismatch(self._bands_in):
+            return super()._extend(plan, method)
+        plan.add(_resample(self._matrix(plan.bands)), self.output_bands(plan.bands))
+        return True

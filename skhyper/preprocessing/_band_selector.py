@@ -1,6 +1,6 @@
 """Keep some bands and drop the others."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,59 +10,21 @@ from skhyper._core import (
     Bands,
     Block,
     Bools,
+    Cube,
     Floats,
-    Ints,
+    Pick,
     PixelTransformer,
     Spectra,
     Stage,
-    kernel,
+    fitting,
     reduce_blocks,
 )
-
-
-@kernel
-def _copy_runs(pixels: Floats, runs: Ints, out: Floats) -> None:
-    for pixel in range(len(pixels)):
-        filled = 0
-        for run in range(len(runs)):
-            source, target = pixels[pixel, runs[run, 0] : runs[run, 1]], out[pixel, filled:]
-            for band in range(len(source)):
-                value = source[band]
-                target[band] = value if value - value == 0 else np.nan
-            filled += len(source)
-
-
-class _Pick(Stage):
-    def __init__(self, support: Bools) -> None:
-        self.runs = np.flatnonzero(np.diff(support, prepend=False, append=False)).reshape(-1, 2)
-        self.n_outputs = int(support.sum())
-
-    def __call__(self, block: Block, out: Array) -> None:
-        _copy_runs(block.values, self.runs, out)
 
 
 def _extremes(block: Block) -> Floats:
     """Return the lowest value of each band and the negative of the highest; NaN for none."""
     finite = np.where(np.isfinite(block.values), block.values, np.nan)
     return np.array([np.fmin.reduce(finite), -np.fmax.reduce(finite)])
-
-
-def _lower(one: Floats, other: Floats) -> Floats:
-    return np.asarray(np.fmin(one, other))
-
-
-def _informative(spectra: Spectra, wanted: Bools) -> Bools:
-    """Tell which of the `wanted` bands hold more than one value."""
-    if not spectra.is_dask:  # the first pixels nearly always settle it
-        low, high = _extremes(Block(spectra, 0, min(spectra.n_pixels, 32)))
-        if (low < -high)[wanted].all():
-            return wanted
-    low, high = reduce_blocks(spectra, _extremes, _lower)
-    if np.isnan(low).all():
-        raise ValueError("X has no valid pixels: every value is NaN, infinite or masked.")
-    varies = low < -high
-    # In a single spectrum, or copies of one, being constant says nothing against a band.
-    return np.asarray(wanted & (varies if varies.any() else ~np.isnan(low)))
 
 
 def _chosen(name: str, choice: ArrayLike, bands: Bands) -> Bools:
@@ -103,6 +65,8 @@ class BandSelector(PixelTransformer):
     ----------
     support_ : ndarray of bool of shape (n_bands,)
         True for the bands that are kept.
+    extremes_ : ndarray of shape (2, n_bands)
+        With `drop_bad`, the lowest and highest values in as many pixels as it took to decide.
 
     Examples
     --------
@@ -113,7 +77,6 @@ class BandSelector(PixelTransformer):
     """
 
     _bandwise = True
-    _keeps_blas = True
     _same_values = True
 
     def __init__(
@@ -129,8 +92,11 @@ class BandSelector(PixelTransformer):
         self.drop_bad = drop_bad
         self.wavelengths = wavelengths
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
-        bands = spectra.bands
+    @property
+    def _learns(self) -> bool:
+        return bool(self.drop_bad)
+
+    def _wanted(self, bands: Bands) -> Bools:
         support = np.ones(bands.n, bool)
         if self.keep is not None:
             support &= _chosen("keep", self.keep, bands)
@@ -141,18 +107,59 @@ class BandSelector(PixelTransformer):
             raise ValueError(
                 f"keep={self.keep!r} and drop={self.drop!r} leave no band; X ends at {ends}."
             )
-        if self.drop_bad:
-            flags = bands.coord("good_band")
-            support = _informative(spectra, support if flags is None else support & (flags != 0))
-            if not support.any():
-                raise ValueError(
-                    "Every chosen band is flagged bad, constant or missing; choose others, or pass "
-                    "drop_bad=False."
-                )
-        self.support_ = support
-        return _Pick(support)
+        return support & bands.good if self.drop_bad else support
 
-    def _output_bands(self, bands: Bands) -> Bands:
+    def _add(self, spectra: Spectra) -> None:
+        """Choose the bands, from these pixels and those before."""
+        self.support_ = wanted = self._wanted(self._bands_in)
+        if not self.drop_bad:
+            return
+        seen = vars(self).get("extremes_", np.full((2, spectra.n_bands), np.nan)) * [[1], [-1]]
+        if not spectra.is_dask:  # the first pixels nearly always settle it
+            seen = np.fmin(seen, _extremes(Block(spectra, 0, min(spectra.n_pixels, 32))))
+        if not (seen[0] < -seen[1])[wanted].all():
+            seen = np.fmin(seen, reduce_blocks(spectra, _extremes, np.fmin))
+        low, high = self.extremes_ = seen * [[1], [-1]]
+        # In a single spectrum, or copies of one, being constant says nothing against a band.
+        self.support_ = wanted & (low < high if (low < high).any() else ~np.isnan(low))
+
+    def _check_support(self) -> None:
+        if self.drop_bad and np.isnan(self.extremes_).all():
+            raise ValueError("X has no valid pixels: every value is NaN, infinite or masked.")
+        if not self.support_.any():
+            raise ValueError(
+                "Every chosen band is flagged bad, constant or missing; choose others, or pass "
+                "drop_bad=False."
+            )
+
+    def learn(self, spectra: Spectra, y: Any) -> None:
+        self._add(spectra)
+        self._check_support()
+
+    @fitting
+    def partial_fit(self, X: Cube, y: Any = None) -> Self:
+        """Add a batch, in which bands that were constant or missing so far may vary.
+
+        Parameters
+        ----------
+        X : array-like of shape (..., n_bands)
+            More training spectra.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The updated selector.
+        """
+        self._add(self._open(X) if "support_" in vars(self) else self._start(X, y))
+        return self
+
+    def stage(self, method: str) -> Stage | None:
+        self._check_support()
+        return Pick(self.support_) if method == "transform" else None
+
+    def output_bands(self, bands: Bands) -> Bands:
         return bands.take(self.support_)
 
     def get_support(self, indices: bool = False) -> Array:

@@ -1,7 +1,6 @@
 """From raw counts to reflectance, with white and dark references."""
 
-import warnings
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,9 +17,8 @@ from skhyper._core import (
     Spectra,
     Stage,
     check_choice,
-    cycle,
-    given_spectra,
     kernel,
+    warn,
 )
 
 from ._references import image_grid, reduced_reference
@@ -81,10 +79,8 @@ class _Calibrate(Rescale):
 
     def rows(self, block: Block) -> Ints:
         n_rows, n_cols = self.grid
-        if n_rows == n_cols == 1:
-            return super().rows(block)
-        if n_cols > 1 and not block.spectra.is_table:  # the references repeat along the pixels
-            return cycle(block.start, block.stop, n_rows * n_cols)
+        if n_rows == n_cols == 1 or (n_cols > 1 and not block.spectra.is_table):
+            return super().rows(block)  # the references repeat along the pixels
         cols = block.position("col") if n_cols > 1 else 0
         if cols is None:  # one line, with the dimension `col`
             cols = np.arange(block.start, block.stop)
@@ -108,13 +104,11 @@ def _report(dead: Bools, bands: Bands) -> None:
         return
     where = bands.describe(np.flatnonzero(dead.any(axis=(0, 1))).tolist())
     n_blind = np.count_nonzero(dead.all(axis=2))
-    warnings.warn(
+    warn(
         f"{np.count_nonzero(dead)} detector elements are dead (white is not above dark), in "
         f"{where}. Their values are filled from the neighboring bands; dead_elements_ marks them."
         + f" At {n_blind} places every band is dead, and those pixels are missing."
         * bool(n_blind),
-        UserWarning,
-        stacklevel=2,
     )
 
 
@@ -144,6 +138,8 @@ class ReflectanceCalibrator(PixelTransformer):
         How finely the references are applied.
     white_, dark_ : ndarray of shape (rows or 1, cols or 1, n_bands)
         The references after averaging.
+    white_reflectance_ : ndarray of shape (n_bands,)
+        The reflectance of the standard.
     dead_elements_ : ndarray of bool of shape (rows or 1, cols or 1, n_bands)
         True where white is not above dark. The output there is interpolated between the nearest
         live bands of the same pixel.
@@ -156,7 +152,7 @@ class ReflectanceCalibrator(PixelTransformer):
     """
 
     _bandwise = True
-    _keeps_blas = True
+    _learns = False
 
     def __init__(
         self, white: Any, dark: Any = None, *, white_reflectance: Any = 1.0, per: str = "auto"
@@ -166,12 +162,14 @@ class ReflectanceCalibrator(PixelTransformer):
         self.white_reflectance = white_reflectance
         self.per = per
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
+    def _check_params(self) -> None:
         check_choice("per", self.per, ("auto", "pixel", "column", "band"))
+
+    def learn(self, spectra: Spectra, y: Any) -> None:
         standard = self.white_reflectance
         if np.ndim(standard) == 0:
             standard = np.full(spectra.n_bands, standard)
-        standard = given_spectra("white_reflectance", standard, spectra.bands)
+        standard = Spectra.given("white_reflectance", standard, spectra.bands)
         if len(standard) > 1 or standard.min() <= 0:
             raise ValueError("white_reflectance must be a positive number, or one for each band.")
         self.white_ = reduced_reference("white", self.white, spectra, self.per)
@@ -182,8 +180,13 @@ class ReflectanceCalibrator(PixelTransformer):
         self.per_ = "pixel" if len(span) > 1 else "column" if span.shape[1] > 1 else "band"
         self.dead_elements_ = ~((span > 0) & (span < np.inf))
         _report(self.dead_elements_, spectra.bands)
-        span /= standard[0]
+        self.white_reflectance_ = standard[0]
+        cast("Stage", self._stage("transform")).check(spectra)
+
+    def stage(self, method: str) -> Stage | None:
+        if method != "transform":
+            return None
+        with np.errstate(invalid="ignore"):
+            span = (self.white_ - self.dark_) / self.white_reflectance_
         span[self.dead_elements_] = np.nan
-        stage = _Calibrate(np.broadcast_to(self.dark_, span.shape), span, self.dead_elements_)
-        stage.check(spectra)
-        return stage
+        return _Calibrate(np.broadcast_to(self.dark_, span.shape), span, self.dead_elements_)

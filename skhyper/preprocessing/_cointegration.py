@@ -1,6 +1,5 @@
 """Remove the trend that spectra share, which is where uneven light shows."""
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,14 +11,16 @@ from skhyper._core import (
     Moments,
     MomentsEstimator,
     PixelTransformer,
+    Spectra,
+    Stage,
     TooFewPixels,
     check_choice,
     check_number,
-    given_spectra,
-    is_dataframe,
+    containers,
+    warn,
 )
 
-from ._least_squares import RemoveFit, polynomial_terms, solver
+from ._least_squares import RemoveFit, polynomial_terms, precise_enough, solver
 
 if TYPE_CHECKING:
     from ._stationarity import CointegrationReport
@@ -56,6 +57,8 @@ default="auto"
         The signatures.
     reference_ : ndarray of shape (n_bands,)
         Their common trend.
+    design_, projection_ : ndarray
+        The residual is ``x - x @ projection_ @ design_``.
     cointegrating_vectors_ : ndarray of shape (n_signatures - 1, n_signatures)
         With ``method="johansen"``, the stationary combinations of the signatures.
 
@@ -80,6 +83,10 @@ default="auto"
     True
     """
 
+    _solved = (
+        *("signatures_", "signature_names_", "reference_", "cointegrating_vectors_"),
+        *("design_", "projection_"),
+    )
     _needs_scatter = False
 
     def __init__(
@@ -109,8 +116,8 @@ default="auto"
         return isinstance(self.reference, str) and self.reference in by_class
 
     def _given(self, name: str, spectra: Cube) -> tuple[Floats, list[str]]:
-        signatures = given_spectra(name, spectra, self._bands_in_)
-        labels = getattr(spectra, "index", None) if is_dataframe(spectra) else None
+        signatures = Spectra.given(name, spectra, self._bands_in)
+        labels = getattr(spectra, "index", None) if containers.is_dataframe(spectra) else None
         if labels is None:
             labels = [f"signature {k}" for k in range(len(signatures))]
         return signatures, [str(label) for label in labels]
@@ -132,7 +139,7 @@ default="auto"
                 "method='johansen' needs two or more signatures, but there is 1 class or spectrum; "
                 "pass y with several classes, or several spectra as reference."
             )
-        check_series(signatures, self._names_, self.lags)
+        check_series(signatures, self.signature_names_, self.lags)
         # The paper's model. A trend inside the relation leaves the vectors poorly determined.
         terms = "n" if self.trend == "n" else "co"
         vectors, weights = johansen_vectors(signatures, lags=self.lags, deterministic=terms)
@@ -140,36 +147,43 @@ default="auto"
         common: Floats = weights @ signatures
         resemblance = abs(np.corrcoef(common, signatures.mean(axis=0))[0, 1])
         if resemblance < MIN_RESEMBLANCE:
-            warnings.warn(
+            warn(
                 f"The common trend is unlike the signatures (correlation {resemblance:.2f}), so "
                 "changes of light will pass into the residual; use method='engle-granger'.",
-                stacklevel=2,
             )
         return common
 
-    def _solve(self, moments: Moments) -> None:
-        self.signatures_, self._names_ = self._find_signatures(moments)
+    def _solve(self, moments: Moments, spectra: Spectra | None) -> None:
+        self.signatures_, self.signature_names_ = self._find_signatures(moments)
         if self.method == "johansen":
             self.reference_ = self._johansen_trend()
         else:
             self.reference_ = self.signatures_.mean(axis=0)
-        baseline = polynomial_terms(self._bands_in_.axis, 2)[: TRENDS.index(self.trend)]
+        baseline = polynomial_terms(self._bands_in.axis, 2)[: TRENDS.index(self.trend)]
         terms = np.vstack([self.reference_, baseline])
-        inverse, rank = solver(terms, self._bands_in_.good * 1.0, eps=moments.eps)
+        inverse, rank = solver(terms, self._bands_in.good * 1.0, eps=moments.eps)
         if rank >= self.n_features_in_:
-            warnings.warn(
+            warn(
                 f"The spectra are too short: {rank} terms fit all {self.n_features_in_} bands, so "
                 "every residual is zero. Use more bands, or a lower trend.",
-                stacklevel=2,
             )
         elif rank < len(terms):
-            warnings.warn(
+            warn(
                 f"The reference is constant, or a polynomial that trend={self.trend!r} holds "
                 "already, so only the deterministic terms are removed.",
-                stacklevel=2,
             )
-        self._stage_ = RemoveFit(terms, inverse)
-        self._terms_, self._inverse_ = terms, inverse
+        self.design_, self.projection_ = terms, inverse
+
+    def stage(self, method: str) -> Stage | None:
+        fit = self.design_, self.projection_
+        return precise_enough(RemoveFit(*fit), *fit) if method == "transform" else None
+
+    def search_ranges(self, n_outputs: int, n_bands: int | None) -> dict[str, Any]:
+        return {"trend": list(TRENDS)}
+
+    @property
+    def _holds_spectra(self) -> bool:  # type: ignore[override]
+        return not isinstance(self.reference, str)
 
     def report(self, signatures: Cube = None) -> "CointegrationReport":
         """Test the signatures for unit roots and for cointegration.
@@ -190,11 +204,11 @@ default="auto"
         from ._stationarity import CointegrationReport, adf_table, johansen_table
 
         self._check_fitted()
-        tested, names = self.signatures_, self._names_
+        tested, names = self.signatures_, self.signature_names_
         if signatures is not None:
             tested, names = self._given("signatures", signatures)
         series = tested.astype(np.float64)
         johansen = johansen_table(series, names, self.lags)
-        residuals = series - series @ self._inverse_ @ self._terms_
+        residuals = series - series @ self.projection_ @ self.design_
         adf = adf_table(series, residuals, names, self.lags, self.trend)
         return CointegrationReport(adf, johansen)

@@ -1,7 +1,6 @@
 """Multiplicative signal correction, plain and extended."""
 
-import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,38 +8,30 @@ from numpy.typing import ArrayLike
 from skhyper._core import (
     Affine,
     Bands,
+    Cube,
     Floats,
     Moments,
+    MomentsEstimator,
     PixelTransformer,
     Spectra,
     Stage,
     check_choice,
     check_number,
-    given_spectra,
-    no_valid_pixels,
+    fitting,
+    warn,
 )
 
-from ._least_squares import RemoveFit, polynomial_terms, solver
+from ._least_squares import RemoveFit, polynomial_terms, precise_enough, solver
 
 OUTPUTS = ("corrected", "coefficients", "residuals", "scaled_residuals")
-_CHECKED_PIXELS = 1000
 
 
 def _one_spectrum(name: str, value: ArrayLike, bands: Bands) -> Floats:
-    table = given_spectra(name, value, bands)
+    table = Spectra.given(name, value, bands)
     if len(table) != 1:
         raise ValueError(f"{name} holds {len(table)} spectra; give one, of shape ({bands.n},).")
     spectrum: Floats = table[0]
     return spectrum
-
-
-def _reference(given: ArrayLike | None, spectra: Spectra) -> Floats:
-    if given is not None:
-        return _one_spectrum("reference", given, spectra.bands)
-    moments = Moments.of(spectra, scatter=False)
-    if not moments.count:
-        raise no_valid_pixels(spectra)
-    return moments.mean
 
 
 def _checked_solver(
@@ -59,32 +50,112 @@ def _checked_solver(
             "combination of the other spectra and the baseline. Leave it out, or lower order."
         )
     cause = f"X has only {n_bands} bands" if n_bands < len(terms) else "the mean spectrum is flat"
-    warnings.warn(
+    warn(
         f"The gain cannot be told from the baseline ({len(terms)} terms of rank {rank}), because "
         f"{cause}; the solution of least norm is used.",
-        UserWarning,
-        stacklevel=2,
     )
     return inverse
 
 
-def _check_units(spectra: Spectra, to_gain: Floats, min_gain: float) -> None:
-    """Refuse a reference so large beside X that the guard would stop most corrections."""
-    count = min(spectra.n_pixels, _CHECKED_PIXELS)
-    pixels = spectra.take(np.linspace(0, spectra.n_pixels - 1, count).astype(np.intp))
-    with np.errstate(invalid="ignore"):
-        gains = pixels @ to_gain
-        # Flat pixels have no gain in any units; missing ones fail the comparison too.
-        gains = gains[np.abs(gains) > 16 * spectra.eps * (np.abs(pixels) @ np.abs(to_gain))]
-    if 2 * np.count_nonzero(gains < min_gain) > len(gains):
-        raise ValueError(
-            f"Most pixels have a gain under min_gain={min_gain} (median {np.median(gains):.2g}), "
-            "so the reference seems to be in other units than X. Rescale the reference; if X is "
-            "mostly background, mask that or fit on the sample alone."
+class _ScatterCorrection(MomentsEstimator, PixelTransformer):
+    """EMSC, with the parameters that MSC leaves fixed."""
+
+    _solved = ("reference_", "design_", "projection_", "terms_")
+    _needs_scatter = False
+    reference: Any
+    min_gain: float
+    order, output = 0, "corrected"
+    constituents: Any = None
+    interferents: Any = None
+    weights: Any = None
+
+    @property
+    def _learns(self) -> bool:  # type: ignore[override]
+        return self.reference is None
+
+    @property
+    def _holds_spectra(self) -> bool:  # type: ignore[override]
+        return any(
+            one is not None for one in (self.reference, self.constituents, self.interferents)
         )
 
+    def _check_params(self) -> None:
+        check_number("order", self.order, 0, 20, integer=True)
+        check_choice("output", self.output, OUTPUTS)
+        check_number("min_gain", self.min_gain, 0, above=True)
 
-class EMSC(PixelTransformer):
+    @fitting
+    def fit(self, X: Cube, y: Any = None, sample_weight: Any = None) -> Self:
+        """Set up the model; without a reference, from the mean of X. Missing pixels are ignored.
+
+        Parameters
+        ----------
+        X : array-like of shape (..., n_bands)
+            Training spectra.
+        y : None
+            Ignored.
+        sample_weight : array-like, optional
+            How many times each pixel counts in the mean.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        if self.reference is None:
+            return super().fit(X, y, sample_weight)
+        self._weights(spectra := self._start(X, y), sample_weight)
+        self._after_learning(spectra)
+        self._design(None, spectra.eps)
+        return self
+
+    def _solve(self, moments: Moments, spectra: Spectra | None) -> None:
+        self._design(moments.mean, moments.eps)
+
+    def _design(self, mean: Any, eps: float) -> None:
+        bands = self._bands_in
+        weights = None if self.weights is None else _one_spectrum("weights", self.weights, bands)
+        if weights is not None and (weights.min() < 0 or not weights.any()):
+            raise ValueError("weights must be >= 0, and above 0 in some bands.")
+        if not bands.good.all():
+            weights = bands.good * (1.0 if weights is None else weights)
+        kept, dropped = (
+            np.empty((0, bands.n)) if value is None else Spectra.given(name, value, bands)
+            for name, value in [
+                ("constituents", self.constituents),
+                ("interferents", self.interferents),
+            ]
+        )
+        is_given = self.reference is not None
+        self.reference_ = _one_spectrum("reference", self.reference, bands) if is_given else mean
+        baseline = polynomial_terms(bands.axis, self.order)
+        self.design_ = np.vstack([self.reference_, kept, dropped, baseline])
+        given = ["reference" if is_given else None]
+        given += ["constituents"] * len(kept) + ["interferents"] * len(dropped)
+        self.projection_ = _checked_solver(
+            self.design_, weights, given + [None] * len(baseline), eps
+        )
+        parts = {"constituent": kept, "interferent": dropped, "baseline": baseline}
+        self.terms_ = ["gain", *(f"{name}{k}" for name in parts for k in range(len(parts[name])))]
+
+    def stage(self, method: str) -> Stage | None:
+        if method != "transform":
+            return None
+        terms, inverse = self.design_, self.projection_
+        stage: Stage = Affine(inverse)
+        if self.output == "residuals":
+            stage = RemoveFit(terms, inverse)
+        elif self.output != "coefficients":
+            stays = ("gain", "constituent") if self.output == "corrected" else ()
+            removed = np.flatnonzero([not name.startswith(stays) for name in self.terms_])
+            stage = RemoveFit(terms, inverse, removed, self.min_gain)
+        return precise_enough(stage, terms, inverse)
+
+    def output_bands(self, bands: Bands) -> Bands:
+        return Bands.named(self.terms_) if self.output == "coefficients" else bands
+
+
+class EMSC(_ScatterCorrection):
     """Extended multiplicative signal correction [1]_: remove scatter and baselines.
 
     Parameters
@@ -115,6 +186,10 @@ class EMSC(PixelTransformer):
     design_ : ndarray of shape (n_terms, n_bands)
         The reference, constituents, interferents and polynomials, so that
         ``x = coefficients @ design_ + residuals``.
+    projection_ : ndarray of shape (n_bands, n_terms)
+        The coefficients are ``x @ projection_``.
+    terms_ : list of str
+        Their names.
 
     Notes
     -----
@@ -156,54 +231,11 @@ class EMSC(PixelTransformer):
         self.min_gain = min_gain
         self.wavelengths = wavelengths
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
-        check_number("order", self.order, 0, 20, integer=True)
-        check_choice("output", self.output, OUTPUTS)
-        check_number("min_gain", self.min_gain, 0, above=True)
-        bands = spectra.bands
-        weights = None if self.weights is None else _one_spectrum("weights", self.weights, bands)
-        if weights is not None and (weights.min() < 0 or not weights.any()):
-            raise ValueError("weights must be >= 0, and above 0 in some bands.")
-        if not bands.good.all():
-            weights = bands.good * (1.0 if weights is None else weights)
-        kept, dropped = (
-            np.empty((0, bands.n)) if value is None else given_spectra(name, value, bands)
-            for name, value in [
-                ("constituents", self.constituents),
-                ("interferents", self.interferents),
-            ]
-        )
-        axis = bands.axis
-        self.reference_ = _reference(self.reference, spectra)
-        self.design_ = np.vstack(
-            [self.reference_, kept, dropped, polynomial_terms(axis, self.order)]
-        )
-        given = [None if self.reference is None else "reference"]
-        given += ["constituents"] * len(kept) + ["interferents"] * len(dropped)
-        inverse = _checked_solver(
-            self.design_, weights, given + [None] * (self.order + 1), spectra.eps
-        )
-        self._names_ = None
-        if self.output == "coefficients":
-            self._names_ = Bands.named(
-                ["gain"]
-                + [f"constituent{k}" for k in range(len(kept))]
-                + [f"interferent{k}" for k in range(len(dropped))]
-                + [f"baseline{k}" for k in range(self.order + 1)]
-            )
-            return Affine(inverse)
-        if self.output == "residuals":
-            return RemoveFit(self.design_, inverse)
-        if self.reference is not None:
-            _check_units(spectra, inverse[:, 0], self.min_gain)
-        first = 1 + len(kept) if self.output == "corrected" else 0
-        return RemoveFit(self.design_, inverse, np.arange(first, len(self.design_)), self.min_gain)
-
-    def _output_bands(self, bands: Bands) -> Bands:
-        return self._names_ or bands
+    def search_ranges(self, n_outputs: int, n_bands: int | None) -> dict[str, Any]:
+        return {"order": range(5)} if self.output != "coefficients" or n_outputs <= 2 else {}
 
 
-class MSC(PixelTransformer):
+class MSC(_ScatterCorrection):
     """Multiplicative signal correction: fit ``x = a + b r`` and return ``(x - a) / b``.
 
     This is `EMSC` with ``order=0``.
@@ -230,9 +262,3 @@ class MSC(PixelTransformer):
     def __init__(self, reference: ArrayLike | None = None, *, min_gain: float = 0.05) -> None:
         self.reference = reference
         self.min_gain = min_gain
-
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
-        emsc = EMSC(self.reference, order=0, min_gain=self.min_gain)
-        stage = emsc._fit(spectra, y)
-        self.reference_ = emsc.reference_
-        return stage

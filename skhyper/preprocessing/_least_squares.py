@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from skhyper._core import Affine, Array, Block, Floats, Ints, Stage, dot_four, kernel
+from skhyper._core import Affine, Array, Block, Floats, Ints, Stage, kernel, lanes
 
 _LOW_GAIN = (
     "{count} pixels have a gain under min_gain, as dark, flat or foreign spectra do. They are left "
-    "unscaled, with their baseline removed."
+    "unscaled, with their baseline removed. If these are most pixels, the reference may be in other "
+    "units than X."
 )
 
 
@@ -49,14 +50,14 @@ def _remove_fit(
 ) -> int:
     n_low = 0
     for pixel in range(len(pixels)):
-        a, b, c, d = dot_four(pixels, pixel, inverse, 0)
+        a, b, c, d = lanes.dot_four(pixels, pixel, inverse, 0)
         n_low += divide and -np.inf < a < min_gain
         factor = out.dtype.type(_factor(a, min_gain if divide else np.inf))
         for band in range(out.shape[1]):
             fit = a * terms[0, band] + b * terms[1, band] + c * terms[2, band] + d * terms[3, band]
             out[pixel, band] = (pixels[pixel, band] - fit) * factor
         for k in range(4, len(terms), 4):
-            a, b, c, d = dot_four(pixels, pixel, inverse, k)
+            a, b, c, d = lanes.dot_four(pixels, pixel, inverse, k)
             for band in range(out.shape[1]):
                 fit = a * terms[k, band] + b * terms[k + 1, band]
                 fit += c * terms[k + 2, band] + d * terms[k + 3, band]
@@ -121,6 +122,14 @@ class RemoveFit(Stage):
             return [Affine(matrix, after.offset)]
         with_gain = np.column_stack([matrix, self.inverse[0]])
         return [Affine(with_gain), _Divide(self.min_gain, after.offset)]
+
+
+def precise_enough(stage: Stage, terms: Floats, inverse: Floats) -> Stage:
+    """Return a stage of this fit in float64 where the reference is little more than a baseline.
+
+    The gain is then a small difference of large sums, and so is the baseline that follows from it.
+    """
+    return stage.in_float64() if np.abs(terms[0]) @ np.abs(inverse[:, 0]) > 100 else stage
 
 
 class _Divide(Stage):

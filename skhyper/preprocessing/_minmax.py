@@ -1,20 +1,8 @@
 """Scale each spectrum onto [0, 1]."""
 
-from typing import Any
-
 import numpy as np
 
-from skhyper._core import (
-    Array,
-    Block,
-    Bools,
-    Floats,
-    Ints,
-    PixelTransformer,
-    Spectra,
-    Stage,
-    kernel,
-)
+from skhyper._core import Array, Block, Bools, Floats, Ints, PixelTransformer, Stage, kernel
 
 from ._snv import FLAT, good_values
 
@@ -71,5 +59,5 @@ class MinMaxNormalizer(PixelTransformer):
     [[0.0, 0.25, 1.0]]
     """
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
-        return _Stretch(spectra.bands.good)
+    def stage(self, method: str) -> Stage | None:
+        return _Stretch(self.used_bands_) if method == "transform" else None

@@ -1,10 +1,11 @@
 """Decide how a white or dark reference lies on an image, and average it accordingly."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from skhyper._core import Floats, Spectra, as_row, is_dataarray
+from skhyper._core import Floats, Spectra, containers
 
 
 def image_grid(spectra: Spectra) -> tuple[int | None, int | None]:
@@ -17,7 +18,7 @@ def image_grid(spectra: Spectra) -> tuple[int | None, int | None]:
     if spectra.coord("col") is not None:
         n_rows, n_cols = spectra.attrs.get("image_shape", (None, None))
         return n_rows, n_cols
-    is_line = is_dataarray(spectra.source) and "col" in spectra.source.dims
+    is_line = containers.is_dataarray(spectra.source) and "col" in spectra.source.dims
     return None, spectra.n_pixels if is_line else None
 
 
@@ -64,12 +65,12 @@ def reduced_reference(name: str, value: Any, spectra: Spectra, per: str) -> Floa
     """Return a reference as ``(rows or 1, cols or 1, n_bands)``, for the pixels `spectra`."""
     if value is None:
         raise ValueError(f"{name} is None; give the counts of the reference.")
-    value = as_row(value)
+    value = containers.as_row(value)
     if np.ndim(value) == 0:
         value = np.full(spectra.n_bands, value)
-    if np.ndim(value) == 1 and not is_dataarray(value):
+    if np.ndim(value) == 1 and not containers.is_dataarray(value):
         value = np.ma.atleast_2d(value)
-    reference = Spectra.of(value)
+    reference = replace(Spectra.of(value), border_bands=None)  # a dark frame may well be all 0
     if reference.n_bands != spectra.n_bands:
         raise ValueError(
             f"{name} has {reference.n_bands} bands on its last axis and X has {spectra.n_bands}."

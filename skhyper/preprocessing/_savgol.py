@@ -2,7 +2,6 @@
 
 import functools
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,14 @@ from scipy import sparse
 
 from skhyper._core import (
     Affine,
+    Bands,
     Floats,
     Ints,
     PixelTransformer,
     Spectra,
     Stage,
-    breaks,
     check_number,
+    warn,
 )
 
 
@@ -47,7 +47,9 @@ def _filter(
     axis, good = np.frombuffer(axis_bytes), np.frombuffer(good_bytes, bool)
     sources, targets, weights = [], [], []
     n_short = 0
-    for bands in np.split(np.arange(len(axis)), np.flatnonzero(breaks(axis) | np.diff(good)) + 1):
+    for bands in np.split(
+        np.arange(len(axis)), np.flatnonzero(Bands.breaks(axis) | np.diff(good)) + 1
+    ):
         windows, values = _segment_weights(axis[bands], window_length, polyorder, deriv)
         sources.append(bands[windows].ravel())
         targets.append(np.repeat(bands, windows.shape[1]))
@@ -92,6 +94,8 @@ class SavGol(PixelTransformer):
     [[0.1, 0.1, 0.1, 0.1]]
     """
 
+    _learns = False
+
     def __init__(
         self,
         window_length: int = 7,
@@ -105,7 +109,7 @@ class SavGol(PixelTransformer):
         self.deriv = deriv
         self.wavelengths = wavelengths
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
+    def _check_params(self) -> None:
         check_number("window_length", self.window_length, 1, integer=True)
         check_number("polyorder", self.polyorder, 0, integer=True)
         check_number("deriv", self.deriv, 0, integer=True)
@@ -122,20 +126,31 @@ class SavGol(PixelTransformer):
                 f"deriv={self.deriv} of a polynomial of polyorder={self.polyorder} is always 0; "
                 "raise polyorder."
             )
+
+    def _filter(self) -> tuple[Affine, int]:
+        axis, good = self._bands_in.axis.tobytes(), self.used_bands_.tobytes()
+        return _filter(axis, good, self.window_length, self.polyorder, self.deriv)
+
+    def learn(self, spectra: Spectra, y: Any) -> None:
         if self.window_length > spectra.n_bands:
-            warnings.warn(
+            warn(
                 f"window_length={self.window_length} exceeds the {spectra.n_bands} bands of X, so "
                 "each spectrum becomes one polynomial.",
-                UserWarning,
-                stacklevel=2,
             )
-        axis, good = spectra.bands.axis.tobytes(), spectra.bands.good.tobytes()
-        stage, n_short = _filter(axis, good, self.window_length, self.polyorder, self.deriv)
-        if n_short:
-            warnings.warn(
+        if n_short := self._filter()[1]:
+            warn(
                 f"{n_short} bands have too few neighbors on the axis for a derivative of order "
                 f"{self.deriv}; theirs is 0. Sort the bands, or drop lone ones with BandSelector.",
-                UserWarning,
-                stacklevel=2,
             )
-        return stage
+
+    def stage(self, method: str) -> Stage | None:
+        return self._filter()[0] if method == "transform" else None
+
+    def search_ranges(self, n_outputs: int, n_bands: int | None) -> dict[str, Any]:
+        # Over about half the bands, a window leaves the later steps too low a rank.
+        widest = 25 if n_bands is None else min(25, max(5, (n_bands - n_outputs) // 2 | 1))
+        return {
+            "window_length": range(5, widest + 1, 2),
+            "polyorder": range(2, 4),
+            "deriv": range(3),
+        }

@@ -1,21 +1,8 @@
 """Standard normal variate."""
 
-from typing import Any
-
 import numpy as np
 
-from skhyper._core import (
-    Array,
-    Block,
-    Bools,
-    Floats,
-    PixelTransformer,
-    Spectra,
-    Stage,
-    check_number,
-    kernel,
-    valid_pixels,
-)
+from skhyper._core import Array, Block, Bools, Floats, PixelTransformer, Stage, check_number, kernel
 
 FLAT = "{count} pixels are flat, so they cannot be scaled; they are set to 0."
 
@@ -42,11 +29,10 @@ def _standardize(pixels: Floats, good: Floats, ddof: int, eps: float, out: Float
 
 
 def good_values(block: Block, good: Bools) -> Floats:
-    """Return the bands of a block that set its pixels' scale; NaN for a missing pixel."""
+    """Return the bands of a block that set its pixels' scale."""
     if good.all():
         return block.values
     values = np.ascontiguousarray(block.values.compress(good, axis=1))
-    values[~valid_pixels(block.values)] = np.nan
     values.flags.writeable = False
     return values
 
@@ -88,6 +74,8 @@ class SNV(PixelTransformer):
     def __init__(self, *, ddof: int = 0) -> None:
         self.ddof = ddof
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
+    def _check_params(self) -> None:
         check_number("ddof", self.ddof, 0, 1, integer=True)
-        return _Standardize(spectra.bands.good, int(self.ddof))
+
+    def stage(self, method: str) -> Stage | None:
+        return _Standardize(self.used_bands_, int(self.ddof)) if method == "transform" else None

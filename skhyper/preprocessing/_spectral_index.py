@@ -1,6 +1,7 @@
 """Vegetation indices and normalized differences."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +14,11 @@ from skhyper._core import (
     Block,
     Chain,
     Floats,
-    Ints,
+    Pick,
     PixelTransformer,
     Spectra,
     Stage,
     check_number,
-    is_finite_row,
-    kernel,
     valid_pixels,
 )
 
@@ -44,6 +43,7 @@ def normalized_difference(a: Floats, b: Floats) -> Floats:
 # The docstring of SpectralIndex gives the sources.
 INDICES = {
     "ari": Index((550, 700), lambda a, b: 1 / a - 1 / b, False),
+    "brightness": Index((), np.positive),
     "carter5": Index((695, 670), np.divide),
     "cri550": Index((510, 550), lambda a, b: 1 / a - 1 / b, False),
     "evi": Index((800, 670, 480), lambda n, r, b: 2.5 * (n - r) / (n + 6 * r - 7.5 * b + 1), False),
@@ -63,28 +63,28 @@ INDICES = {
 }
 
 
-def look_up(name: Any, parameter: str = "name", also: str = "") -> tuple[str, Index]:
-    """Return the label and the definition of a named index or of a pair of wavelengths."""
+def look_up(name: Any) -> tuple[str, Index]:
+    """Return the label and the definition of a named index, or of one or two wavelengths."""
     if isinstance(name, str) and name.lower() in INDICES:
         return name.lower(), INDICES[name.lower()]
-    pair = np.asarray(name)
-    if pair.shape == (2,) and pair.dtype.kind in "fiu" and np.isfinite(pair).all():
-        return f"nd_{pair[0]:g}_{pair[1]:g}", Index(tuple(pair.tolist()), normalized_difference)
+    given = np.asarray(name)
+    if given.shape in ((), (2,)) and given.dtype.kind in "fiu" and np.isfinite(given).all():
+        if not given.shape:
+            return f"r_{given:g}", Index((float(given),), np.positive)
+        return f"nd_{given[0]:g}_{given[1]:g}", Index(tuple(given.tolist()), normalized_difference)
     raise ValueError(
-        f"{parameter}={name!r} is invalid; choose {also}a pair of wavelengths in nm or one of "
-        f"{', '.join(map(repr, INDICES))}."
+        f"The index {name!r} is invalid; choose one wavelength or a pair of wavelengths in nm, or "
+        f"one of {', '.join(map(repr, INDICES))}."
     )
 
 
 def reading_weights(
     bands: Bands, targets: tuple[float, ...], tolerance: float, label: str
 ) -> Floats:
-    """Return the ``(n_bands, n_targets)`` matrix that reads spectra at the `targets`."""
-    wavelengths = bands.nanometers(label)
-    flags = bands.coord("good_band")
-    good = np.arange(bands.n) if flags is None else np.flatnonzero(flags)
-    if not len(good):
-        raise ValueError(f"{label} has no band to read: good_band flags all of them as bad.")
+    """Return the matrix that reads spectra at each of `targets`; for none, their mean."""
+    if not targets:
+        return np.asarray(bands.good[:, None] / bands.good.sum())
+    wavelengths, good = bands.nanometers(label), np.flatnonzero(bands.good)
     weights = np.zeros((bands.n, len(targets)))
     for column, target in enumerate(targets):
         offsets = wavelengths[good] - target
@@ -111,62 +111,28 @@ def reading_weights(
     return weights
 
 
-@kernel
-def _interpolate(pixels: Floats, bands: Ints, shares: Floats, out: Floats) -> None:
-    for pixel in range(len(pixels)):
-        finite = is_finite_row(pixels, pixel)
-        for column in range(len(bands)):
-            value = shares[column, 0] * pixels[pixel, bands[column, 0]]
-            value += shares[column, 1] * pixels[pixel, bands[column, 1]]
-            out[pixel, column] = value if finite else np.nan
-
-
-class Reading(Affine):
-    """The map of `reading_weights`, which needs two bands for each output and none between."""
-
-    def __init__(self, weights: Floats) -> None:
-        super().__init__(weights)
-        self.bands = np.argsort(-weights.T)[:, [0, 1 % len(weights)]].copy()
-        nearest = weights.max(axis=0)
-        self.shares = np.column_stack([nearest, 1 - nearest])
-
-    def __call__(self, block: Block, out: Array) -> None:
-        _interpolate(block.values, self.bands, self.shares, out)
-
-
 class _Formula(Stage):
     n_outputs = 1
 
-    def __init__(self, name: Any, *, quiet: bool) -> None:
+    def __init__(self, name: Any) -> None:
         self.name = name  # the formulas themselves cannot be pickled
-        self.quiet = quiet
 
     def __call__(self, block: Block, out: Array) -> None:
         label, index = look_up(self.name)
         values = block.values
         if not index.scale_free:
-            brightest = values.max(axis=1)
-            if (brightest > HIGHEST_REFLECTANCE).sum() > (brightest <= HIGHEST_REFLECTANCE).sum():
-                raise ValueError(
-                    f"{label} needs reflectance from 0 to 1, but X reaches "
-                    f"{np.nanmax(brightest):g}. Divide X by its scale factor, or calibrate it "
-                    "with ReflectanceCalibrator."
-                )
+            block.repaired(
+                f"{label} needs reflectance from 0 to 1, and {{count}} pixels exceed "
+                f"{HIGHEST_REFLECTANCE:g}. Unless they are glints, divide X by its scale factor or "
+                "calibrate it with ReflectanceCalibrator.",
+                np.count_nonzero(reduce(np.maximum, values.T) > HIGHEST_REFLECTANCE),
+            )
         out[:, 0] = index.formula(*values.T)
         undefined = ~np.isfinite(out[:, 0])
         if undefined.any():
             out[undefined] = np.nan
-            if not self.quiet:
-                message = f"{label} divides by zero in {{count}} pixels, which become NaN."
-                block.repaired(message, valid_pixels(values[undefined]).sum())
-
-
-def index_stage(name: Any, bands: Bands, tolerance: float, *, quiet: bool = False) -> Stage:
-    """Return the stage that computes an index; `quiet` lets divisions by zero pass as NaN."""
-    label, index = look_up(name)
-    weights = reading_weights(bands, index.wavelengths, tolerance, f"The index {label}")
-    key = label if isinstance(name, str) else index.wavelengths
-    return Chain([Reading(weights), _Formula(key, quiet=quiet)])
+            message = f"{label} divides by zero in {{count}} pixels, which become NaN."
+            block.repaired(message, valid_pixels(values[undefined]).sum())
 
 
 class SpectralIndex(PixelTransformer):
@@ -174,9 +140,9 @@ class SpectralIndex(PixelTransformer):
 
     Parameters
     ----------
-    name : str or pair of float, default="ndvi"
-        An index from the table below, or wavelengths ``(a, b)`` in nm for
-        ``(Ra - Rb) / (Ra + Rb)``.
+    name : str, float or pair of float, default="ndvi"
+        An index from the table below, ``"brightness"`` for the mean of the bands, one wavelength
+        in nm for its reflectance, or two for ``(Ra - Rb) / (Ra + Rb)``.
     tolerance : float, default=10.0
         How far, in nm, the nearest band may lie from a wavelength that the index needs. Raise it
         for the broad bands of a multispectral camera.
@@ -185,10 +151,8 @@ class SpectralIndex(PixelTransformer):
 
     Attributes
     ----------
-    n_features_in_ : int
-        Number of bands.
-    wavelengths_ : ndarray of shape (n_bands,)
-        Band centers of X.
+    weights_ : ndarray of shape (n_bands, n_wavelengths)
+        How each wavelength is read from the bands. No other band is read, or can cost a pixel.
 
     Notes
     -----
@@ -222,7 +186,7 @@ class SpectralIndex(PixelTransformer):
     Formulas and sources are as listed by PlantCV (``spectral_index``) or by the R package hsdar
     (``vegindex``). Indices that were defined on broad bands take 800 nm for near infrared, 670 nm
     for red and 480 nm for blue. ``ari``, ``cri550``, ``evi``, ``mcari`` and ``savi`` need
-    reflectance from 0 to 1, and refuse percent or counts.
+    reflectance from 0 to 1, and warn of percent or counts.
 
     Examples
     --------
@@ -231,9 +195,11 @@ class SpectralIndex(PixelTransformer):
     [[0.5]]
     """
 
+    _learns = False
+
     def __init__(
         self,
-        name: str | tuple[float, float] = "ndvi",
+        name: str | float | tuple[float, float] = "ndvi",
         *,
         tolerance: float = TOLERANCE,
         wavelengths: ArrayLike | None = None,
@@ -242,10 +208,27 @@ class SpectralIndex(PixelTransformer):
         self.tolerance = tolerance
         self.wavelengths = wavelengths
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
+    def _check_params(self) -> None:
         check_number("tolerance", self.tolerance, 0)
-        self._label_ = look_up(self.name)[0]
-        return index_stage(self.name, spectra.bands, self.tolerance)
 
-    def _output_bands(self, bands: Bands) -> Bands:
-        return Bands.named([self._label_])
+    def _weights(self, bands: Bands) -> Floats:
+        label, index = look_up(self.name)
+        return reading_weights(bands, index.wavelengths, self.tolerance, f"The index {label}")
+
+    def learn(self, spectra: Spectra, y: Any) -> None:
+        self.weights_ = self._weights(spectra.bands)
+        self.used_bands_ = np.asarray(self.weights_.any(axis=1))
+
+    def stage(self, method: str) -> Stage | None:
+        if method != "transform":
+            return None
+        if not np.array_equal(self.weights_, self._weights(self._bands_in)):
+            raise ValueError("The index has been changed since fit; call fit again.")
+        used = self.used_bands_
+        reading = (
+            [Affine(self.weights_)] if used.all() else [Pick(used), Affine(self.weights_[used])]
+        )
+        return Chain([*reading, _Formula(self.name)])
+
+    def output_bands(self, bands: Bands) -> Bands:
+        return Bands.named([look_up(self.name)[0]])

@@ -1,6 +1,5 @@
 """Remove the steps where the ranges of two detectors meet."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from skhyper._core import (
     check_number,
     is_finite_row,
     kernel,
+    warn,
 )
 
 MAX_GAP = 1.5  # in band spacings; across more, a step cannot be told from the spectrum's own shape
@@ -144,6 +144,8 @@ class SpliceCorrector(PixelTransformer):
     ----------
     edges_ : ndarray of shape (n_splices,)
         The index of the first band after each splice.
+    shifts_ : ndarray of shape (n_splices + 1, n_bands)
+        ``shifts_ @ x`` is what is added to each segment.
 
     Notes
     -----
@@ -158,6 +160,8 @@ class SpliceCorrector(PixelTransformer):
     >>> corrector.fit_transform([[1.0, 2.0, 3.0, 9.0, 10.0]]).round(6).tolist()
     [[1.0, 2.0, 3.0, 4.0, 5.0]]
     """
+
+    _learns = False
 
     def __init__(
         self,
@@ -186,9 +190,11 @@ class SpliceCorrector(PixelTransformer):
         check_number("anchor", self.anchor, 0, len(splices), integer=True)
         return sorted(splices)
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
+    def _check_params(self) -> None:
         check_choice("unit", self.unit, ("nm", "band"))
         check_number("width", self.width, 0)
+
+    def learn(self, spectra: Spectra, y: Any) -> None:
         n_bands = spectra.n_bands
         axis: Floats = np.arange(float(n_bands))
         if self.unit == "nm":
@@ -212,10 +218,9 @@ class SpliceCorrector(PixelTransformer):
             lower, upper = segments[k : k + 2]
             point = meeting_point(axis[lower], axis[upper], at)
             if point is None:
-                warnings.warn(
+                warn(
                     f"The usable bands leave a gap from {axis[lower].max():g} to "
                     f"{axis[upper].min():g} {self.unit}, so the splice at {at:g} is not shifted.",
-                    stacklevel=2,
                 )
                 continue
             shifts[k + 1 :] += level_weights(axis, lower, point, self.width)
@@ -223,5 +228,8 @@ class SpliceCorrector(PixelTransformer):
         shifts = shifts - shifts[self.anchor]
         if falling:
             edges, shifts = [n_bands - edge for edge in edges[::-1]], shifts[::-1]
-        self.edges_ = np.array(edges[1:-1])
-        return ShiftSegments(edges, shifts)
+        self.edges_, self.shifts_ = np.array(edges[1:-1]), shifts
+
+    def stage(self, method: str) -> Stage | None:
+        edges = [0, *self.edges_.tolist(), self.n_features_in_]
+        return ShiftSegments(edges, self.shifts_) if method == "transform" else None

@@ -1,6 +1,5 @@
 """Random Reflectance as an imbalanced-learn sampler."""
 
-import warnings
 from collections import OrderedDict
 from typing import Any, ClassVar, Self
 
@@ -14,18 +13,16 @@ from skhyper._core import (
     Array,
     Cube,
     Ints,
+    Labels,
+    Objects,
     Spectra,
+    SpectralEstimator,
     allocate,
     check_choice,
     check_number,
-    encode_labels,
     fitting,
-    fold,
-    no_valid_pixels,
+    warn,
 )
-
-from ._draw import Seed, random_keys, random_reflectance
-from ._objects import HOW_TO_GIVE_OBJECTS, Objects, as_table, number_objects, object_ids
 
 
 def apportion(total: int, weights: Ints, start: float) -> Ints:
@@ -42,7 +39,7 @@ def _take_labels(y: Any, rows: Ints) -> Any:
     return taken.tolist() if isinstance(y, list) else taken
 
 
-class RandomReflectanceSampler(BaseOverSampler):
+class RandomReflectanceSampler(SpectralEstimator, BaseOverSampler):
     """Synthesize spectra that take each band from a random pixel of one object, after [1]_.
 
     A sampler changes the number of rows, so it needs `imblearn.pipeline.Pipeline`, which runs it
@@ -109,7 +106,7 @@ class RandomReflectanceSampler(BaseOverSampler):
         sampling_strategy: Any = "auto",
         n_per_object: int | None = None,
         within: str = "auto",
-        random_state: Seed = None,
+        random_state: int | np.random.Generator | np.random.RandomState | None = None,
     ) -> None:
         super().__init__(sampling_strategy=sampling_strategy)
         self.n_per_object = n_per_object
@@ -119,7 +116,7 @@ class RandomReflectanceSampler(BaseOverSampler):
     def __sklearn_tags__(self) -> Tags:
         tags: Tags = super().__sklearn_tags__()
         tags.input_tags.sparse = False
-        tags.input_tags.allow_nan = True
+        tags.input_tags.three_d_array = False
         return tags
 
     def _plan(self, X: Cube, y: Any, groups: Any) -> tuple[Spectra, Objects, Array | None, Array]:
@@ -127,7 +124,7 @@ class RandomReflectanceSampler(BaseOverSampler):
         check_choice("within", self.within, ("auto", "object", "class"))
         if self.n_per_object is not None:
             check_number("n_per_object", self.n_per_object, 1, integer=True)
-        spectra = fold(self, X, reset=True)
+        spectra = self._start(X, y)
         if len(spectra.shape) != 1:
             raise ValueError(
                 f"RandomReflectanceSampler needs a table (pixels, bands), but X has the shape "
@@ -135,27 +132,30 @@ class RandomReflectanceSampler(BaseOverSampler):
             )
         if y is not None and np.asarray(y).ndim == 2:
             y = check_target_type(np.asarray(y))
-        classes, codes = encode_labels(y, spectra, self)
-        ids = None if self.within == "class" else object_ids(spectra, groups)
+        given = Labels.for_fit(y, spectra, self)
+        classes, codes = given.classes, given.codes
+        ids = None if self.within == "class" else Labels.objects(groups, spectra, "groups")
         if ids is None and self.within == "object":
-            raise ValueError(f"within='object' needs object ids. {HOW_TO_GIVE_OBJECTS}")
-        numbers = codes if ids is None else np.where(codes < 0, -1, number_objects(spectra, ids))
+            raise ValueError(f"within='object' needs object ids. {Objects.HOW_TO_GIVE}")
+        numbers = codes if ids is None else np.where(codes < 0, -1, Objects.number(spectra, ids))
         objects = Objects.of(spectra, numbers)
         if not len(objects):
-            raise no_valid_pixels(spectra)
+            raise spectra.no_valid_pixels()
         if ids is not None:
             objects.check_one_label(ids, classes, codes)
         labels = classes[codes[objects.firsts]]
 
         self.sampling_strategy_ = self._strategy(labels, self.n_per_object or objects.sizes)
         if n_lost := np.count_nonzero(np.bincount(numbers[numbers >= 0])) - len(objects):
-            warnings.warn(
+            warn(
                 f"{n_lost} of the {'classes' if ids is None else 'objects'} hold only missing "
                 "pixels and get no synthetic spectra.",
-                UserWarning,
-                stacklevel=2,
             )
         return spectra, objects, ids, labels
+
+    def search_ranges(self, n_outputs: int, n_bands: int | None) -> dict[str, Any]:
+        most = self.n_per_object
+        return {} if most is None else {"n_per_object": range(10, max(most, 10) + 1)}
 
     def _strategy(self, labels: Array, sizes: Ints | int) -> dict[Any, int]:
         if self.n_per_object is not None and self.sampling_strategy == "auto":
@@ -219,13 +219,11 @@ class RandomReflectanceSampler(BaseOverSampler):
     def _fit_resample(self, X: Cube, y: Any, groups: Any = None) -> tuple[Cube, Any]:  # type: ignore[override]
         spectra, objects, ids, labels = self._plan(X, y, groups)
         if ids is None and self.within == "auto":
-            warnings.warn(
+            warn(
                 "X has no object ids, so RandomReflectanceSampler mixes the pixels of whole "
-                f"classes; within='class' asks for that. {HOW_TO_GIVE_OBJECTS}",
-                UserWarning,
-                stacklevel=4,
+                f"classes; within='class' asks for that. {Objects.HOW_TO_GIVE}",
             )
-        keys = random_keys(self.random_state, len(objects) + 1)
+        keys = Objects.random_keys(self.random_state, len(objects) + 1)
         counts = np.full(len(objects), self.n_per_object or 0, np.intp)
         weights = objects.sizes if self.n_per_object is None else counts.copy()
         for label, n_added in self.sampling_strategy_.items():
@@ -236,11 +234,11 @@ class RandomReflectanceSampler(BaseOverSampler):
         values = allocate((n_kept + int(counts.sum()), spectra.n_bands), spectra.dtype)
         already_read = len(objects.pixels) == n_kept
         values[:n_kept] = objects.pixels if already_read else spectra.read(0, n_kept)
-        random_reflectance(objects, counts, keys[:-1], out=values[n_kept:])
+        objects.random_reflectance(counts, keys[:-1], out=values[n_kept:])
         sources = np.append(np.arange(n_kept), np.repeat(objects.firsts, counts))
         self.groups_ = None if ids is None else ids[sources]
 
-        table = as_table(spectra, objects, values, sources, np.arange(len(values)) >= n_kept)
+        table = objects.table(spectra, values, sources, np.arange(len(values)) >= n_kept)
         if hasattr(X, "iloc") and not table.dtypes.equals(X.dtypes):
             table = table.astype(X.dtypes)
         return table.tolist() if isinstance(X, list) else table, _take_labels(y, sources)

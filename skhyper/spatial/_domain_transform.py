@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skhyper._core import Floats, Ints, kernel, run_parallel
-from skhyper._core._lanes import add_scaled
+from skhyper._core import Floats, Ints, kernel, lanes, run_parallel
 
 from ._wide_lanes import WIDTH, load_wide, store_wide
 
@@ -86,7 +85,7 @@ def _smooth_line(
         last = before[k] = k * (places[k] - places[np.uintp(max(k - 1, 0))] < radius + 1.5)
         for band in range(0, width, WIDTH):
             value = load_wide(pixels, (origin + k * stride) * width + band)
-            total = add_scaled(load_wide(sums, last * width + band), value, weights, 0)
+            total = lanes.add_scaled(load_wide(sums, last * width + band), value, weights, 0)
             store_wide(sums, (k + 1) * width + band, total)
     zero = load_wide(sums, 0)
     for k in range(n):
@@ -100,7 +99,9 @@ def _smooth_line(
         for band in range(0, width, WIDTH):
             mean = zero
             for term in range(4):
-                mean = add_scaled(mean, load_wide(sums, rows[term] * width + band), weights, term)
+                mean = lanes.add_scaled(
+                    mean, load_wide(sums, rows[term] * width + band), weights, term
+                )
             store_wide(pixels, (origin + k * stride) * width + band, mean)
 
 

@@ -1,62 +1,52 @@
 """Smoothing within the regions of an image and not across their edges."""
 
-import warnings
-from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
-from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags
 
 from skhyper._core import (
-    Cube,
+    Covariance,
     Floats,
     Moments,
+    Spatial,
+    SpatialTransformer,
     Spectra,
-    SpectralEstimator,
+    Stage,
     check_choice,
     check_number,
-    fitting,
-    fix_signs,
-    fold,
-    map_strips,
-    require_valid_pixel,
     valid_pixels,
+    warn,
 )
 
 from ._domain_transform import N_GUIDES, domain_transform_filter, reach
 
 _SAMPLED_PIXELS = 4096
-_SAMPLED_LINES = 128  # a file is read in lines
-_MOST_DRAWS = 32
 
 
-def sample_crosses(spectra: Spectra) -> Floats:
-    """Return some pixels with their four neighbors, as (5, n, n_bands); NaN beyond the border.
-
-    The positions depend on the image's shape alone. More are drawn where most are missing.
-    """
+def sample_crosses(spectra: Spectra, size: int) -> Floats:
+    """Return some valid pixels with their four neighbors, as (5, n, n_bands); NaN for none."""
     n_rows, n_cols = spectra.shape[-2:]
-    rng, crosses, n_found = np.random.default_rng(0), [], 0
-    takes_all = spectra.n_pixels <= _SAMPLED_PIXELS
-    n_lines = spectra.n_frames * n_rows
-    for _ in range(_MOST_DRAWS):
-        centers = np.arange(min(spectra.n_pixels, _SAMPLED_PIXELS))
-        if not takes_all:
-            lines = rng.choice(n_lines, min(n_lines, _SAMPLED_LINES), replace=False)
-            cols = rng.integers(n_cols, size=len(centers))
-            centers = np.sort(np.resize(lines, len(centers)) * n_cols + cols)
+    centers = spectra.spread(spectra.n_pixels, size)
+    for _ in range(2):
         rows, cols = centers // n_cols % n_rows, centers % n_cols
         inside = np.array([cols >= 0, cols > 0, cols < n_cols - 1, rows > 0, rows < n_rows - 1])
         positions = centers + inside * np.array([0, -1, 1, -n_cols, n_cols])[:, None]
-        values = np.array(spectra.take(positions.ravel())).reshape(5, len(centers), -1)
+        values = spectra.take(positions.ravel()).reshape(5, len(centers), spectra.n_bands)
         valid = inside & valid_pixels(values)
         values[~valid] = np.nan
-        crosses.append(values if valid[0].all() else values[:, valid[0]])
-        n_found += int(valid[0].sum())
-        if takes_all or n_found >= _SAMPLED_PIXELS // 4:
+        if valid[0].sum() >= min(size // 8, len(centers)):
             break
-    return crosses[0] if len(crosses) == 1 else np.concatenate(crosses, axis=1)
+        centers = spectra.sample(size)[1]  # most are missing, so the valid ones are looked for
+    return values if valid[0].all() else values[:, valid[0]]
+
+
+class _Smooth(Spatial):
+    def __init__(self, axes: Floats, sigma: float, stretch: float, detail: float) -> None:
+        self.options = {"axes": axes, "sigma": sigma, "stretch": stretch, "detail": detail}
+        self.n_outputs, self.reach = axes.shape[1], reach(sigma)
+
+    def bind(self, window: Spectra, first: int) -> Stage:
+        return self.stored(domain_transform_filter(window.frame(), **self.options), first)  # type: ignore[arg-type]
 
 
 def typical_step(guide: Floats) -> float:
@@ -93,14 +83,13 @@ def automatic_range(contrast: float, textured: float) -> float:
     return plain + textured * (max(plain**2 / 4, 0.5) - plain)
 
 
-class EdgePreservingFilter(
-    OneToOneFeatureMixin, TransformerMixin, SpectralEstimator, auto_wrap_output_keys=None
-):
+class EdgePreservingFilter(SpatialTransformer):
     """Average each pixel with the similar ones around it, and stop at edges.
 
     This is the domain-transform filter [1]_, guided by the image's three leading principal
     components. All bands get the same weights, so the output is a mixture of real spectra. The
-    time does not grow with `sigma_space`. Frames of a video are filtered one by one.
+    time does not grow with `sigma_space`. Frames of a video are filtered one by one, and a
+    table from `labeled_pixels` within its images.
 
     Parameters
     ----------
@@ -147,6 +136,8 @@ class EdgePreservingFilter(
     1.0 0.1
     """
 
+    _small_algebra = True
+
     def __init__(
         self,
         sigma_space: float = 20.0,
@@ -158,77 +149,45 @@ class EdgePreservingFilter(
         self.sigma_range = sigma_range
         self.detail = detail
 
-    def __sklearn_tags__(self) -> Tags:
-        tags: Tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = False
-        return tags
+    @property
+    def reach(self) -> int:  # type: ignore[override]
+        """How many pixels away a value can still change the output."""
+        return reach(self.sigma_space)
 
-    @fitting
-    def fit(self, X: Cube, y: Any = None) -> Self:
-        """Learn the guide and the noise level from a fixed sample of some thousand pixels.
-
-        Parameters
-        ----------
-        X : array-like of shape (rows, cols, n_bands) or (frames, rows, cols, n_bands)
-            An image or video.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self
-            The fitted filter.
-        """
+    def _check_params(self) -> None:
         check_number("sigma_space", self.sigma_space, 0, 1e6, above=True)
         check_number("detail", self.detail, 0, 1)
         if isinstance(self.sigma_range, str):
             check_choice("sigma_range", self.sigma_range, ["auto"])
         else:
             check_number("sigma_range", self.sigma_range, 1e-6, 1e6)
-        spectra = fold(self, X, reset=True, needs="image")
-        crosses = sample_crosses(spectra)
+
+    def learn(self, spectra: Spectra, y: Any) -> None:
+        n_images, images = self._images(spectra)
+        size = max(_SAMPLED_PIXELS // n_images, 64)
+        crosses = np.concatenate([sample_crosses(image, size) for image in images], axis=1)
         if not crosses.size:
-            require_valid_pixel(spectra)
-            raise ValueError(
-                "X has too few valid pixels to measure its noise; crop it to the part with data."
-            )
-        variances, vectors = Moments.of_table(crosses[0], eps=spectra.eps).spectrum()
+            raise spectra.no_valid_pixels()
+        variances, vectors = Moments.of_table(crosses[0], eps=spectra.eps).total().spectrum()
         self.components_ = np.zeros((N_GUIDES, spectra.n_bands))
-        self.components_[: len(variances)] = fix_signs(vectors.T[:N_GUIDES])
+        self.components_[: len(variances)] = Covariance.fix_signs(vectors.T[:N_GUIDES])
         guide = crosses @ self.components_.T
         self.noise_ = typical_step(guide)
         if not self.noise_ and len(variances):
-            warnings.warn(
+            warn(
                 "X shows no noise from pixel to pixel, so every difference counts as an edge and "
                 "nothing is smoothed. If X was enlarged by repeating pixels, filter it first.",
-                stacklevel=3,
             )
         spread = np.sqrt(variances[:N_GUIDES].sum())
         automatic = automatic_range(spread / self.noise_ if self.noise_ else np.inf, texture(guide))
         self.sigma_range_ = automatic if self.sigma_range == "auto" else float(self.sigma_range)
-        return self
 
-    def transform(self, X: Cube) -> Cube:
-        """Filter an image, or each frame of a video.
+    def stage(self, method: str) -> Stage | None:
+        if method != "transform":
+            return None
+        edge, sigma = self.sigma_range_ * self.noise_, float(self.sigma_space)
+        axes = self.components_ / (edge or 1)
+        return _Smooth(axes, sigma, sigma if edge else np.inf, float(self.detail))
 
-        Parameters
-        ----------
-        X : array-like of shape (rows, cols, n_bands) or (frames, rows, cols, n_bands)
-            In the units of the data given to `fit`.
-
-        Returns
-        -------
-        array-like of the shape of X
-            In the container of X and with its labels; lazy if X is backed by Dask.
-        """
-        self._check_fitted()
-        spectra = fold(self, X, reset=False, needs="image")
-        edge = self.sigma_range_ * self.noise_
-        function = partial(
-            domain_transform_filter,
-            axes=self.components_ / (edge or 1),
-            sigma=self.sigma_space,
-            stretch=float(self.sigma_space) if edge else np.inf,
-            detail=float(self.detail),
-        )
-        return spectra.wrap(map_strips(spectra, function, halo=reach(self.sigma_space)))
+    def search_ranges(self, n_outputs: int, n_bands: int | None) -> dict[str, Any]:
+        return {"sigma_space": (2, 50, "log"), "sigma_range": (0.5, 8, "log"), "detail": (0, 0.5)}

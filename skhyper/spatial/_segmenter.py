@@ -1,8 +1,7 @@
 """Find the objects on a tray by a threshold on a spectral index."""
 
-import warnings
-from numbers import Real
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,32 +10,21 @@ from skimage.measure import label
 from skimage.morphology import dilation, erosion, footprint_rectangle
 
 from skhyper._core import (
-    Affine,
-    Array,
-    Bands,
     Bools,
     Cube,
     Floats,
     Ints,
+    Legend,
     Spectra,
     SpectralEstimator,
-    Stage,
     check_choice,
     check_number,
+    containers,
     fitting,
-    fold,
-    no_valid_pixels,
-    require_valid_pixel,
-    run_stage,
-    wrap_labels,
+    map_pixels,
+    warn,
 )
-from skhyper.preprocessing._spectral_index import (
-    TOLERANCE,
-    Reading,
-    index_stage,
-    look_up,
-    reading_weights,
-)
+from skhyper.preprocessing import SpectralIndex
 
 # The gap between the medians of Otsu's two groups, over the sum of their interquartile ranges, is
 # 0.81 for normal noise and 1 for an even ramp of light.
@@ -82,16 +70,6 @@ def find_objects(kept: Bools, missing: Bools, side: int, min_size: int) -> Ints:
     return numbers
 
 
-def _measure(index: Any, bands: Bands) -> Stage:
-    if isinstance(index, str) and index == "brightness":
-        return Affine(bands.good[:, None] / bands.good.sum())
-    if isinstance(index, Real):
-        check_number("index", index, 0)
-        return Reading(reading_weights(bands, (float(index),), TOLERANCE, "ObjectSegmenter"))
-    look_up(index, "index", also="'brightness', one wavelength, ")
-    return index_stage(index, bands, TOLERANCE, quiet=True)
-
-
 class ObjectSegmenter(SpectralEstimator):
     """Number the objects of an image: threshold an index, erode, and label connected regions.
 
@@ -120,6 +98,8 @@ class ObjectSegmenter(SpectralEstimator):
     ----------
     threshold_ : float
         The threshold in use.
+    index_ : SpectralIndex
+        The fitted index.
     n_features_in_ : int
         Number of bands.
     wavelengths_ : ndarray of shape (n_bands,) or None
@@ -162,11 +142,11 @@ class ObjectSegmenter(SpectralEstimator):
         self.wavelengths = wavelengths
 
     def _index_of(self, spectra: Spectra) -> Floats:
-        values: Array = np.asarray(run_stage(spectra, self._stage_))
+        stage = cast("Stage", self.index_._stage("transform")).quiet()
+        values = np.asarray(map_pixels(replace(spectra, cleared=None), stage))
         return values.reshape(spectra.n_frames, *spectra.shape[-2:])
 
-    def _fit(self, X: Cube) -> tuple[Spectra, Floats | None]:
-        """Fit, and return X with its index if that had to be computed."""
+    def _check_params(self) -> None:
         check_choice("keep", self.keep, ("above", "below"))
         check_number("erosion", self.erosion, 0, integer=True)
         check_number("min_size", self.min_size, 1, integer=True)
@@ -174,9 +154,12 @@ class ObjectSegmenter(SpectralEstimator):
             raise ValueError(
                 f"erosion={self.erosion} would shift the objects; choose an odd number, or 0."
             )
-        spectra = fold(self, X, reset=True, needs="image")
-        self._stage_ = _measure(self.index, spectra.bands)
-        require_valid_pixel(spectra)
+
+    def _fit(self, X: Cube) -> tuple[Spectra, Floats | None]:
+        """Fit, and return X with its index if that had to be computed."""
+        spectra = self._start(X, needs="image")
+        self.index_ = SpectralIndex(self.index, wavelengths=self.wavelengths).fit(X)
+        self.used_bands_ = self.index_.used_bands_
         if not isinstance(self.threshold, str):
             check_number("threshold", self.threshold)
             self.threshold_ = float(self.threshold)
@@ -185,15 +168,13 @@ class ObjectSegmenter(SpectralEstimator):
         check_choice("threshold", self.threshold, ("otsu",))
         frames = self._index_of(spectra)
         if np.isnan(frames).all():
-            raise no_valid_pixels(spectra)
+            raise spectra.no_valid_pixels()
         self.threshold_, separation = otsu_threshold(frames, max(self.erosion, 1))
         if separation < _LEAST_SEPARATION:
-            warnings.warn(
+            warn(
                 f"The index {self.index!r} does not fall into two groups, so Otsu's threshold of "
                 f"{self.threshold_:.4g} may cut through noise or shading. Fit to an image with "
                 "objects and background, or choose another index or a fixed threshold.",
-                UserWarning,
-                stacklevel=4,
             )
         return spectra, frames
 
@@ -208,14 +189,15 @@ class ObjectSegmenter(SpectralEstimator):
                 frame[frame > 0] += n_objects
             n_objects = max(n_objects, frame.max())
         if not n_objects and not missing.all():
-            warnings.warn(
+            warn(
                 f"ObjectSegmenter found no object. The index {self.index!r} runs from "
                 f"{np.nanmin(frames):.4g} to {np.nanmax(frames):.4g}, and {kept.sum()} pixels lie "
                 f"{self.keep} the threshold of {self.threshold_:.4g} before the erosion.",
-                UserWarning,
-                stacklevel=3,
             )
-        return wrap_labels(spectra, out.ravel(), 0)
+        objects = spectra.wrap(out.ravel())
+        if containers.is_dataarray(objects):
+            objects.attrs |= Legend(fill=0).attrs()
+        return objects
 
     @fitting
     def fit(self, X: Cube, y: Any = None) -> Self:
@@ -251,8 +233,8 @@ class ObjectSegmenter(SpectralEstimator):
             0 for the background, and 1, 2, ... for the objects in reading order. The numbers run
             on from frame to frame.
         """
-        self._check_fitted()
-        spectra = fold(self, X, reset=False, needs="image")
+        self._check_params()
+        spectra = self._open(X, needs="image")
         return self._segment(spectra, self._index_of(spectra))
 
     @fitting

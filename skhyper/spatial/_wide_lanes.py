@@ -1,6 +1,6 @@
 """Vectors of float64 that are read from and written to arrays of either float type.
 
-They complement ``skhyper._core._lanes``: indices are flat and are not checked.
+They complement ``skhyper._core.lanes``: indices are flat and are not checked.
 """
 
 from typing import Any
@@ -9,9 +9,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from skhyper._core._lanes import Lanes
+from skhyper._core import lanes
 
-_WIDE = Lanes(types.float64)
+_WIDE = lanes.Lanes(types.float64)
 WIDTH: int = _WIDE.count
 
 

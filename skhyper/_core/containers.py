@@ -1,48 +1,39 @@
 """Take arrays, DataFrames and DataArrays apart, and put results back into their kind."""
 
 import os
+import re
 import sys
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils import check_array
 
-from ._bands import Bands
+from ._bands import BAND_DIMS, NAMES, Bands
+from ._columns import check_columns
 from ._types import Array, Cube
+from ._values import Packing
 
 if TYPE_CHECKING:
     import xarray as xr
 
 DIMS = {2: ("pixel", "band"), 3: ("row", "col", "band"), 4: ("frame", "row", "col", "band")}
 
-GRID_AXES: dict[Any, int] = {"frame": 0, "row": 1, "y": 1, "col": 2, "x": 2}
-NO_DATA_ATTRS = ("data_ignore_value", "_FillValue")
-
-# These describe the stored numbers, and would be false of anything computed from them.
+GRID_AXES: dict[Any, int] = {
+    "frame": 0,
+    **dict.fromkeys(("row", "y", "lat", "latitude", "line", "downtrack", "number_of_lines"), 1),
+    **dict.fromkeys(("col", "x", "lon", "longitude", "sample", "crosstrack", "pixels_per_line"), 2),
+}
+# These describe the input's values, and would be false of anything computed from them.
 VALUE_ATTRS = frozenset(
-    {
-        "_FillValue",
-        "add_offset",
-        "class_colors",
-        "class_names",
-        "data_ignore_value",
-        "default_bands",
-        "default_stretch",
-        "fill",
-        "long_name",
-        "reflectance_scale_factor",
-        "scale_factor",
-        "units",
-        "z_plot_range",
-    }
+    (
+        *("class_colors", "class_names", "fill", "unknown", "long_name", "units", "valid_range"),
+        *("default_bands", "default_stretch", "z_plot_range", "valid_min", "valid_max"),
+    )
 )
-VALUE_COORDS = frozenset(
-    {
-        "data_gain_values",
-        "data_offset_values",
-        "data_reflectance_gain_values",
-        "data_reflectance_offset_values",
-    }
+# These have an entry for each band, as rioxarray leaves them, and would be false of other bands.
+_BAND_ATTRS = re.compile(
+    "|".join([*chain(*NAMES.values()), r"Band_\d+", "band_names", "long_name", "wavelength_units"])
 )
 
 
@@ -78,15 +69,20 @@ def is_dask(X: object) -> bool:
 
 def ordered_dims(X: "xr.DataArray") -> tuple[Any, ...]:
     """Return the dimensions of X in the order frame, row (or y), col (or x), bands."""
-    band: Any = next((dim for dim in ("band", "wavelength") if dim in X.dims), None)
-    if band is None and "wavelength" in X.coords and X.coords["wavelength"].ndim == 1:
-        band = X.coords["wavelength"].dims[0]
-    if band is None and (not X.dims or X.dims[-1] in ("pixel", "row", "col", "x", "y")):
+    if X.dims == DIMS.get(X.ndim):
+        return X.dims
+    named = {str(dim).lower(): dim for dim in X.dims}
+    found = [named[name] for name in BAND_DIMS if name in named] or [
+        coord.dims[0]
+        for name, coord in X.coords.variables.items()
+        if str(name).lower() in NAMES["wavelength"] and coord.ndim == 1
+    ]
+    if not found and (not X.dims or str(X.dims[-1]).lower() in ("pixel", *GRID_AXES)):
         raise ValueError(
             f"X has the dimensions {X.dims} and none of them holds bands; name that one 'band', or "
             "add it with X.expand_dims('band')."
         )
-    band = X.dims[-1] if band is None else band
+    band = found[0] if found else X.dims[-1]
     leading = [dim for dim in X.dims if dim != band]
     if {GRID_AXES.get(dim) for dim in leading} >= {1, 2}:  # any other name stands for frames
         return (*sorted(leading, key=lambda dim: GRID_AXES.get(dim, 0)), band)
@@ -102,7 +98,7 @@ def _numeric(X: Any) -> Any:
             "'frame'), or make one table of them with labeled_pixels."
         )
     if isinstance(X, str | os.PathLike):
-        raise ValueError(f"X is the path {str(X)!r}; open it first, as with read_envi(path).")
+        raise ValueError(f"X is the path {str(X)!r}; open it first, as with open_cube(path).")
     if _is_instance(X, "xarray", "Dataset"):
         raise ValueError(f"X is a Dataset; pick one of its variables {list(X)}, as in X[name].")
     array = check_array(
@@ -140,6 +136,12 @@ def label_frame(frame: Any, table: "xr.DataArray") -> Any:
     return frame
 
 
+def check_frame(X: Cube) -> None:
+    """Refuse a DataFrame whose columns are not all bands."""
+    if is_dataframe(X):
+        check_columns(np.asarray(X.columns), getattr(X, "index", None))
+
+
 def unpack(X: Cube) -> tuple[Any, Bands]:
     """Return the values of X with bands last, without reading lazy ones, and its bands."""
     if is_dataarray(X):
@@ -153,12 +155,12 @@ def unpack(X: Cube) -> tuple[Any, Bands]:
         if variable.chunks is not None:
             data = variable.data
         else:  # xarray has no public way to ask whether `.data` would read a whole file
-            data = _numeric(variable.data) if variable._in_memory else variable
-        if "wavelength" not in coords and "band" in coords and coords["band"][0].dtype.kind == "f":
-            coords["wavelength"] = coords["band"]  # band numbers are integers
-        return data, Bands(variable.shape[-1], coords, dim=dims[-1])
+            data = _numeric(variable.data) if getattr(variable, "_in_memory", False) else variable
+        return data, Bands.of_coords(variable.shape[-1], coords, X.attrs, dims[-1])
     if is_dataframe(X):
         values = X.to_numpy()
+        if values.dtype.kind not in "fiub":  # a column of text is best refused by its name
+            check_frame(X)
         data = values if values.dtype.kind in "fiub" else _numeric(X)
         return data, Bands.of_columns(np.asarray(X.columns), attrs_of(X).get("wavelength_units"))
     data = X if is_dask(X) else _numeric(X)
@@ -171,16 +173,27 @@ def unpack(X: Cube) -> tuple[Any, Bands]:
     return data, Bands(data.shape[-1])
 
 
+def attrs_after(X: Cube, same_values: bool, same_bands: bool) -> dict[Any, Any]:
+    """Return the attributes that still hold for a result."""
+    return {
+        key: item
+        for key, item in X.attrs.items()
+        if key not in Packing.KEYS
+        and (same_values or not (key in VALUE_ATTRS or str(key).startswith("STATISTICS_")))
+        and (same_bands or not _BAND_ATTRS.fullmatch(str(key)))
+    }
+
+
 def _pack_dataarray(
     X: "xr.DataArray", values: Any, bands: Bands | None, same_values: bool
 ) -> "xr.DataArray":
     import xarray as xr
 
     *leading, band = dims = ordered_dims(X)
-    attrs = {key: item for key, item in X.attrs.items() if same_values or key not in VALUE_ATTRS}
+    attrs = attrs_after(X, same_values, same_bands=bands is None and values.ndim == X.ndim)
     if bands is None and values.ndim == X.ndim:
         out = X.copy(deep=False, data=values.transpose([dims.index(dim) for dim in X.dims]))
-        out.attrs, out.encoding = attrs, {}
+        out.attrs = attrs
     else:
         coords: dict[Any, Any] = {
             name: coord for name, coord in X.coords.variables.items() if band not in coord.dims
@@ -195,9 +208,12 @@ def _pack_dataarray(
         if dims != X.dims:
             order = [dim if dim != band else out.dims[-1] for dim in X.dims]
             out = out.transpose(*(order if bands else (dim for dim in X.dims if dim != band)))
-    if same_values or VALUE_COORDS.isdisjoint(out.coords):
-        return out
-    return out.drop_vars(VALUE_COORDS, errors="ignore")
+    if not Packing.KEYS.isdisjoint(out.coords):
+        out = out.drop_vars(Packing.KEYS, errors="ignore")
+    out.encoding = {key: X.encoding[key] for key in ["grid_mapping"] if key in X.encoding}
+    if values.dtype.kind == "f":  # where xarray keeps it for masked data, and rioxarray looks
+        out.encoding["_FillValue"] = np.nan
+    return out
 
 
 def _pack_dataframe(X: Any, values: Array, bands: Bands | None) -> Any:
@@ -208,7 +224,7 @@ def _pack_dataframe(X: Any, values: Array, bands: Bands | None) -> Any:
         columns = bands.wavelengths if bands.names is None else list(bands.names)
     if is_pandas(X):
         frame = sys.modules["pandas"].DataFrame(values, X.index, columns, copy=False)
-        frame.attrs = {key: item for key, item in X.attrs.items() if key not in VALUE_ATTRS}
+        frame.attrs = attrs_after(X, False, bands is None or "wavelength" in bands.coords)
         return frame
     schema = None if columns is None else [str(column) for column in columns]
     return sys.modules["polars"].DataFrame(values, schema=schema, orient="row")

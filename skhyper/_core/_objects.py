@@ -2,68 +2,29 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 
-from skhyper._core import (
-    Array,
-    Bools,
-    Cube,
-    Floats,
-    Ints,
-    Spectra,
-    is_dataarray,
-    known_labels,
-    ordered_dims,
-    pixel_coord,
-    run_parallel,
-    valid_pixels,
-)
+from . import _draw, containers
+from ._kernel import valid_pixels
+from ._origin import Origin
+from ._spectra import Spectra
+from ._threads import run_parallel
+from ._types import Array, Bools, Cube, Floats, Ints
 
 _CHECKED_VALUES = 2**21
 POSITIONS = ("row", "col", "x", "y")
-HOW_TO_GIVE_OBJECTS = (
-    "Label X with labeled_pixels(..., objects=...) or as_spectra(X, objects=...). groups= serves "
-    "too, but a search or pipeline hands it on only under metadata routing. "
-    "A stock transformer earlier in a pipeline strips the ids unless it is wrapped in Pixelwise."
-)
-
-
-def object_ids(spectra: Spectra, groups: Any) -> Array | None:
-    """Return each pixel's object from `groups`, else from the ``object`` coordinate, or None."""
-    if groups is None:
-        groups = pixel_coord(spectra.source, "object")
-    return None if groups is None else known_labels(groups, spectra, "groups", per_frame=True)
 
 
 def _numbered(ids: Array, name: str) -> Ints:
     """Return the rank of each id among the distinct ones."""
+    import pandas as pd
+
     if np.ma.is_masked(ids) or pd.isna(ids).any():
         raise ValueError(f"Some pixels have no {name} id; give them one, or leave them out.")
     ranks: Ints = pd.factorize(np.asarray(ids), sort=True)[0]
     return ranks
-
-
-def number_objects(spectra: Spectra, ids: Array) -> Ints:
-    """Return a number for each pixel's object, and -1 for the background of an image.
-
-    Pixels of different images are never one object, even where their ids agree.
-    """
-    if not spectra.is_table:
-        if ids.dtype.kind not in "iuf" or (np.ma.filled(ids, 0) < 0).any():
-            raise ValueError(
-                f"The objects of an image must be numbers >= 0, with 0 for the background; got "
-                f"{ids.dtype} values from {min(np.ma.compressed(ids))}. skimage.measure.label "
-                "numbers a mask."
-            )
-        ids = np.nan_to_num(np.ma.filled(ids, 0))
-    numbers = _numbered(ids, "object")
-    images = spectra.coord("image")
-    if images is not None:
-        numbers = _numbered(numbers + _numbered(images, "image") * (numbers.max() + 1), "object")
-    return numbers if spectra.is_table else np.where(ids == 0, -1, numbers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +47,32 @@ class Objects:
     origins: Ints
     members: Ints
     bounds: Ints
+
+    HOW_TO_GIVE: ClassVar = (
+        "Label X with labeled_pixels(..., objects=...) or as_spectra(X, objects=...). groups= "
+        "serves too, but a search or pipeline hands it on only under metadata routing. Stock "
+        "transformers and wrappers such as SMOTE, Bagging and RFECV strip the ids: wrap a "
+        "transformer in Pixelwise, and put the others inside ObjectClassifier."
+    )
+    random_keys = staticmethod(_draw.random_keys)
+    batches = staticmethod(_draw.batches)
+    means = _draw.means
+    bootstrap_means = _draw.bootstrap_means
+    random_reflectance = _draw.random_reflectance
+
+    @staticmethod
+    def number(spectra: Spectra, ids: Array) -> Ints:
+        """Return a number for each pixel's object, and -1 for the background of an image.
+
+        Pixels of different images are never one object, even where their ids agree.
+        """
+        numbers = _numbered(ids, "object")
+        images = spectra.coord("image")
+        if images is not None:
+            numbers = _numbered(
+                numbers + _numbered(images, "image") * (numbers.max() + 1), "object"
+            )
+        return numbers if spectra.is_table else np.where(ids == 0, -1, numbers)
 
     @classmethod
     def of(cls, spectra: Spectra, numbers: Ints) -> "Objects":
@@ -136,6 +123,14 @@ class Objects:
         """Return the members whose entry in `values` differs from their object's first."""
         return np.flatnonzero(values[self.positions] != np.repeat(values[self.firsts], self.sizes))
 
+    def table(self, spectra: Spectra, values: Floats, sources: Ints, synthetic: Bools) -> Cube:
+        """Return `values` as a table of the input's kind, each row labeled as its pixel in `sources`.
+
+        A `synthetic` row has only the labels that hold for its whole object. Others, and positions,
+        are NaN there, and are dropped if no row has them.
+        """
+        return _as_table(spectra, self, values, sources, synthetic)
+
     def check_one_label(self, ids: Array, classes: Array, codes: Ints) -> None:
         """Raise if some object has pixels of two classes."""
         strays = self.strays(codes)
@@ -153,10 +148,10 @@ class Objects:
 def _pixel_labels(spectra: Spectra) -> dict[Any, dict[Any, Any]]:
     """Return the name and the attributes of each label that the input has for its pixels."""
     X = spectra.source
-    if not is_dataarray(X):
+    if not containers.is_dataarray(X):
         levels = X.index.names if hasattr(X, "iloc") else ()
         return {name: {} for name in levels if name is not None}
-    *leading, band = ordered_dims(X)
+    *leading, band = containers.ordered_dims(X)
     given: dict[Any, dict[Any, Any]] = {} if spectra.coord("object") is None else {"object": {}}
     return given | {
         name: coord.attrs
@@ -184,31 +179,31 @@ def _row_labels(
     return labels
 
 
-def as_table(
+def _as_table(
     spectra: Spectra, objects: Objects, values: Floats, sources: Ints, synthetic: Bools
 ) -> Cube:
-    """Return `values` as a table of the input's kind, each row labeled as its pixel in `sources`.
-
-    A `synthetic` row has only the labels that hold for its whole object. Others, and positions,
-    are NaN there, and are dropped if no row has them.
-    """
-    X, attrs = spectra.source, spectra.attrs
-    if is_dataarray(X):
+    X = spectra.source
+    if containers.is_dataarray(X):
         coords = {name: coord for name, coord in X.coords.variables.items() if not coord.dims}
         coords |= {name: ("band", *coord) for name, coord in spectra.bands.coords.items()}
         coords |= _row_labels(spectra, objects, sources, synthetic)
         if len(spectra.shape) == 2:  # what `labeled_pixels` would give
-            attrs["image_shape"] = spectra.shape[-2:]
             for name in () if synthetic.any() else ("row", "col"):
                 coords[name] = ("pixel", spectra.position(name, sources))
-        return type(X)(values, coords, ("pixel", "band"), X.name, attrs)
+        attrs = containers.attrs_after(X, same_values=True, same_bands=True)
+        attrs |= {} if spectra.is_table else {"image_shape": spectra.shape[-2:]}
+        table = type(X)(values, coords, ("pixel", "band"), X.name, attrs)
+        origin = Origin((spectra,)) if len(spectra.shape) == 2 else Origin.of(X)
+        return table if origin is None else origin.attach(table)
     if spectra.bands.names is None:
         return values
     if not hasattr(X, "iloc"):  # polars
         return type(X)(values, schema=X.columns, orient="row")
     frame = type(X)(values, columns=X.columns, copy=False)
-    frame.attrs = attrs
+    frame.attrs = containers.attrs_after(X, same_values=True, same_bands=True)
     if levels := _row_labels(spectra, objects, sources, synthetic):
+        import pandas as pd
+
         index = pd.MultiIndex.from_arrays([it.values for it in levels.values()], names=list(levels))
         frame.index = index if len(levels) > 1 else index.get_level_values(0)
     return frame

@@ -14,7 +14,8 @@ from numba import config, types
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import DTypeLike
 
-from ._types import Array
+from ._kernel import kernel
+from ._types import Array, Floats
 
 # Numba keys its cache by the same features, so a cached kernel always agrees with this width.
 _FEATURES = config.CPU_FEATURES
@@ -102,3 +103,16 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, number(0), number(3), number(1)])
 
     return types.void(array, types.intp), generate
+
+
+@kernel
+def dot_four(pixels: Floats, pixel: int, rows: Floats, first: int) -> tuple[Any, Any, Any, Any]:
+    """Multiply a pixel by four of `rows`, inside a kernel; a missing one gives nothing finite."""
+    a = b = c = d = pixels.dtype.type(0)
+    for band in range(pixels.shape[1]):
+        value = pixels[pixel, band]
+        a += value * rows[first, band]
+        b += value * rows[first + 1, band]
+        c += value * rows[first + 2, band]
+        d += value * rows[first + 3, band]
+    return a, b, c, d

@@ -6,23 +6,25 @@ object has a key, so that its spectra depend on no other object and on no number
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from skhyper._core import Floats, Ints, allocate, kernel, run_parallel, single_threaded_blas
+from ._kernel import kernel
+from ._memory import allocate
+from ._threads import run_parallel, single_threaded_blas
+from ._types import Floats, Ints
 
-from ._objects import Objects
-
-Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+if TYPE_CHECKING:
+    from ._objects import Objects
 
 _TASK_VALUES = 2**20
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 
 
-def random_keys(random_state: Seed, n_keys: int) -> Ints:
+def random_keys(random_state: Any, n_keys: int) -> Ints:
     """Return the keys of `n_keys` independent streams."""
     if isinstance(random_state, np.random.Generator):
         return random_state.integers(2**64, size=n_keys, dtype=np.uint64)
@@ -38,7 +40,7 @@ def batches(costs: Ints, budget: int) -> list[slice]:
     return [slice(*pair) for pair in pairwise([0, *cuts.tolist(), len(costs)])]
 
 
-def _in_parallel(work: Callable[[slice], None], objects: Objects, counts: Ints | int) -> None:
+def _in_parallel(work: Callable[[slice], None], objects: "Objects", counts: Ints | int) -> None:
     run_parallel(work, batches((objects.sizes + counts) * objects.pixels.shape[1], _TASK_VALUES))
 
 
@@ -85,7 +87,7 @@ def _draw_bands(
 
 
 def random_reflectance(
-    objects: Objects, counts: Ints, keys: Ints, out: Floats | None = None
+    objects: "Objects", counts: Ints, keys: Ints, out: Floats | None = None
 ) -> Floats:
     """Return `counts` spectra for each object, every band from a pixel drawn anew."""
     rows = np.append(0, np.cumsum(counts))
@@ -112,7 +114,7 @@ def _average(pixels: Floats, members: Ints, bounds: Ints, out: Floats) -> None:
             out[index, band] = total[band] / (bounds[index + 1] - bounds[index])
 
 
-def means(objects: Objects) -> Floats:
+def means(objects: "Objects") -> Floats:
     """Return the mean spectrum of each object."""
     pixels = objects.pixels
     out = allocate((len(objects), pixels.shape[1]), pixels.dtype)
@@ -136,7 +138,7 @@ def _count_picks(key: np.uint64, first: int, out: Floats) -> None:
             out[row, (np.uint64(fractions[pick]) * np.uint64(size)) >> _HALF] += 1
 
 
-def bootstrap_means(objects: Objects, count: int, keys: Ints) -> Floats:
+def bootstrap_means(objects: "Objects", count: int, keys: Ints) -> Floats:
     """Return for each object `count` means, each of as many pixels as it has, drawn anew."""
     n_bands = objects.pixels.shape[1]
     out = allocate((len(objects), count, n_bands), objects.pixels.dtype)

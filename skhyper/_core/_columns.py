@@ -1,0 +1,75 @@
+"""Read the band axis from text: the column labels of a table, or the names of bands."""
+
+import functools
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from ._types import Floats
+from ._units import WAVENUMBERS, are_positions, parse_unit
+
+# A minus belongs to the number only at the start; in "band-3" it is a dash.
+_LABEL = re.compile(r"(|\D+?)((?:^-)?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)(\D*|\s*[(\[]?\D+1[)\]]?)")
+_IN_NAME = re.compile(r"(\d+(?:\.\d+)?)[ _]?(nm|nanometers?|[uµμ]m|micrometers?)\b", re.IGNORECASE)
+_COUNTING = re.compile(r"(|x|v|b|band|ch|channel)[ _.-]?", re.IGNORECASE)
+_UNNAMED = re.compile(r"Unnamed: \d+|_duplicated_\d+|")  # pandas' and polars' for an empty cell
+
+
+@functools.lru_cache(maxsize=16)
+def _parse(labels: tuple[Any, ...]) -> tuple[Floats | None, str | None, list[Any]]:
+    """Return the numbers of the commonest pattern, their unit, and the labels that differ."""
+    found = [_LABEL.fullmatch(str(label).strip()) for label in labels]
+    patterns = Counter((match[1], match[3]) for match in found if match)
+    (prefix, suffix), count = patterns.most_common(1)[0] if patterns else (("", ""), 0)
+    shares = [bool(match and (match[1], match[3]) == (prefix, suffix)) for match in found]
+    if 2 * count <= len(labels):
+        return None, None, []
+    texts = [match[2] for match, own in zip(found, shares, strict=True) if match and own]
+    numbers = np.array([float(text.replace(",", ".")) for text in texts])
+    unit = next((u for u in (suffix, prefix) if parse_unit(u)[0] in ("nm", WAVENUMBERS)), None)
+    others = [label for label, own in zip(labels, shares, strict=True) if not own]
+    is_axis = unit is not None or not are_positions(numbers)
+    # Derived features, such as "gain" beside "baseline0", or a FeatureUnion's, are no strays.
+    if "__" in prefix or not (is_axis or (_COUNTING.fullmatch(prefix) and count >= 9)):
+        return numbers if is_axis and not others else None, unit, []
+    numbers.flags.writeable = False
+    return numbers if is_axis and not others else None, unit, others
+
+
+def axis_of_columns(labels: Any) -> tuple[Floats | None, str | None]:
+    """Return the band centers and their unit, where all labels share a pattern around a number."""
+    if labels.dtype.kind not in "fiu":
+        return _parse(tuple(labels.tolist()))[:2]
+    numbers = labels.astype(np.float64)
+    is_axis = len(numbers) and np.isfinite(numbers).all() and not are_positions(numbers)
+    return numbers if is_axis else None, None
+
+
+def check_columns(labels: Any, index: Any = None) -> None:
+    """Refuse a table with a target or id column among its bands, or with a title for a header."""
+    names = labels.tolist()
+    unnamed = len(names) > 2 and all(_UNNAMED.fullmatch(str(name)) for name in names[-2:])
+    # Where the title has no separators, pandas takes all columns but the last for the index.
+    in_index = len(names) == 1 and getattr(index, "nlevels", 1) > 2 and not any(index.names)
+    if in_index or (unnamed and _UNNAMED.fullmatch(str(names[len(names) // 2]))):
+        raise ValueError(
+            f"The columns of X have no names but for {names[0]!r}, so a title row seems to stand "
+            "above the header of its file. Read the file again with skiprows=1, or as many as "
+            "stand above the wavelengths."
+        )
+    others = [] if labels.dtype.kind in "fiu" else _parse(tuple(names))[2]
+    if others:
+        raise ValueError(
+            f"The columns of X are bands but for {others[:8]}, which would be treated as bands "
+            "too. Drop them with X.drop(columns=...), or pass X.to_numpy() to use them."
+        )
+
+
+def axis_of_names(names: Any) -> tuple[Floats, str] | None:
+    """Return the centers and unit in names such as "b1 (450 Nanometers)", if all have one."""
+    found = [_IN_NAME.findall(str(name))[-1:] for name in names]
+    if not found or not all(found) or len({parse_unit(one[0][1]) for one in found}) > 1:
+        return None
+    return np.array([float(one[0][0]) for one in found]), found[0][0][1]

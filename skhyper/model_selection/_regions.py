@@ -1,0 +1,47 @@
+"""Connected areas of one label, found among the labeled pixels alone."""
+
+import numpy as np
+
+from skhyper._core import Array, Ints, kernel
+
+
+@kernel
+def _root(parents: Ints, pixel: int) -> int:
+    while parents[pixel] != pixel:
+        parents[pixel] = parents[parents[pixel]]
+        pixel = parents[pixel]
+    return pixel
+
+
+@kernel
+def _connect(keys: Ints, labels: Array, offsets: Ints) -> Ints:
+    """Number the sets of equal labels that are linked by `offsets` between ascending keys."""
+    parents = np.arange(len(keys))
+    for offset in offsets:
+        other = 0
+        for pixel in range(len(keys)):
+            while keys[other] < keys[pixel] - offset:
+                other += 1
+            if keys[other] == keys[pixel] - offset and labels[other] == labels[pixel]:
+                if parents[other] != parents[pixel]:
+                    one, two = _root(parents, pixel), _root(parents, other)
+                    parents[max(one, two)] = min(one, two)
+    count = 0
+    for pixel in range(len(keys)):  # a parent comes before its children
+        is_root = parents[pixel] == pixel
+        parents[pixel] = count if is_root else parents[parents[pixel]]
+        count += is_root
+    return parents
+
+
+def regions(frames: Ints, rows: Ints, cols: Ints, labels: Array) -> Ints:
+    """Number, from 0, the areas of one label that touch at an edge, a corner or in time.
+
+    The pixels come in row-major order.
+    """
+    if not len(rows):
+        return np.empty(0, np.intp)
+    width, height = int(cols.max()) + 2, int(rows.max()) + 2  # a margin, so that nothing wraps
+    offsets = [1, width - 1, width, width + 1, *[width * height] * bool(frames[-1])]
+    kind = np.float64 if labels.dtype.kind == "f" else np.int64
+    return _connect((frames * height + rows) * width + cols, labels.astype(kind), np.array(offsets))
