@@ -343,7 +343,7 @@ def test_a_full_disk_at_any_point_leaves_whole_blocks_of_a_stream(tmp_path, monk
 
 KILLED = """
 import os, sys, numpy as np, skhyper as sh
-from skhyper.io._archive_store import Store
+from skhyper.io._archive._store import Store
 Store.commit = lambda *args: os._exit(9)
 sh.compress(np.random.default_rng(0).random((9, 9, 20), np.float32), sys.argv[1])
 """

@@ -12,9 +12,9 @@ import numpy as np
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from .._core import Affine, Array, Floats, Ints, allocate, run_parallel
-from ._archive_codec import CODED, FIRST_EXACT, MISSING, decode, decoder
-from ._archive_store import open_array
+from ..._core import Affine, Array, Floats, Ints, allocate, run_parallel
+from ._codebook import CODED, FIRST_EXACT, MISSING, decode, decoder
+from ._store import open_array
 
 
 @contextlib.contextmanager

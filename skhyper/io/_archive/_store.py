@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import Array, require
+from ..._core import Array, require
 
 VERSION = 1
 KEY = "skhyper_archive"

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .._core import NO_DATA_ATTRS, Array, Cube, as_spectra, is_dataarray, ordered_dims
-from ._archive_store import Store, open_array
+from ..._core import NO_DATA_ATTRS, Array, Cube, as_spectra, is_dataarray, ordered_dims
+from ._store import Store, open_array
 
 _OUTER_DIM = {2: "row", 3: "frame"}
 _UNIT_ATTRS = ("units", "reflectance_scale_factor", "scale_factor", "add_offset")
 
 
-def labeled(X: Cube) -> xr.DataArray:
+def as_dataarray(X: Cube) -> xr.DataArray:
     """Return X as a DataArray, without reading it. A DataFrame's labels become coordinates."""
     if is_dataarray(X):
         stacks = [dim for dim in X.dims if dim in X.xindexes and X.xindexes.is_multi(dim)]
@@ -33,7 +33,7 @@ def labeled(X: Cube) -> xr.DataArray:
 
 def stacked(block: Cube) -> xr.DataArray:
     """Return a line as an image of one row, or an image as a video of one frame."""
-    X = labeled(block)
+    X = as_dataarray(block)
     if X.ndim not in _OUTER_DIM:
         raise ValueError(
             f"stack=True takes lines (cols, bands) or frames (rows, cols, bands), but a block has "
@@ -78,7 +78,7 @@ def _storable(name: object, values: Array) -> Array:
     )
 
 
-class Labels:
+class Coordinates:
     """The labels of the first block, which later blocks extend along its first dimension."""
 
     def __init__(self, X: xr.DataArray) -> None:

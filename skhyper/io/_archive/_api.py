@@ -11,12 +11,12 @@ import xarray as xr
 from sklearn.base import clone
 from xarray.core import indexing
 
-from .._core import Cube, require, single_threaded_blas
-from ..decomposition import OTFPTransformer
-from ._archive_array import ArchiveArray, reading
-from ._archive_labels import labeled, read_coords, stacked
-from ._archive_store import FOLDER, Store, read_record
-from ._archive_writer import Writer
+from ..._core import Cube, require, single_threaded_blas
+from ...decomposition import OTFPTransformer
+from ._coordinates import as_dataarray, read_coords, stacked
+from ._lazy_array import ArchiveArray, reading
+from ._store import FOLDER, Store, read_record
+from ._writer import Writer
 
 
 def _is_stream(X: Any) -> bool:
@@ -84,13 +84,13 @@ def compress(
     is_stream = _is_stream(X)
     with Store(Path(path).absolute(), replace=not is_stream) as store:
         if not is_stream:
-            whole = labeled(X)
+            whole = as_dataarray(X)
             Writer(store, fitted, whole).write_whole(whole)
             return fitted
         writer = None
         for item in X:
             if 0 not in np.shape(item):
-                block = stacked(item) if stack else labeled(item)
+                block = stacked(item) if stack else as_dataarray(item)
                 writer = writer or Writer(store, fitted, block)
                 with single_threaded_blas():
                     writer.write_block(block)

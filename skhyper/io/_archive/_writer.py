@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from .._core import Spectra
-from ..decomposition import OTFPTransformer
-from ._archive_codec import FIRST_EXACT, Codebook, Encoded
-from ._archive_labels import Labels
-from ._archive_store import Store
+from ..._core import Spectra
+from ...decomposition import OTFPTransformer
+from ._codebook import FIRST_EXACT, Codebook, Encoded
+from ._coordinates import Coordinates
+from ._store import Store
 
 _VALUES_AT_ONCE = 2**24
 _MIN_MODELED_PIXELS = 32
@@ -37,9 +37,9 @@ class Writer:
     """Appends pixels to a store in parts, each of which has one codebook."""
 
     def __init__(self, store: Store, model: OTFPTransformer, first: xr.DataArray) -> None:
-        self.store, self.model, self.labels = store, model, Labels(first)
+        self.store, self.model, self.coordinates = store, model, Coordinates(first)
         self.dtype = Spectra.of(first).dtype
-        self.codebook = Codebook.verbatim(self.labels.shape[-1], self.dtype)
+        self.codebook = Codebook.verbatim(self.coordinates.shape[-1], self.dtype)
         self.n_parts = self.n_pixels = self.n_exact = self.n_incomplete = 0
         self.seen_at_start = self.part_outliers = 0
         self.error = self.allowed = 0.0
@@ -52,7 +52,7 @@ class Writer:
 
     def _append(self, codebook: Codebook, encoded: Encoded) -> None:
         if not self.n_parts:
-            self.store.begin(self.labels.description)
+            self.store.begin(self.coordinates.description)
         if not self.n_parts or codebook is not self.codebook:
             self.store.append(f"basis-{self.n_parts}", codebook.basis, codebook.rank + 1)
             self.store.append("starts", np.array([self.n_pixels], np.int64), 1024)
@@ -77,8 +77,8 @@ class Writer:
         self.error += encoded.error
 
     def _commit(self, X: xr.DataArray) -> None:
-        self.labels.write(X, self.store)
-        rest = self.labels.shape[1:]
+        self.coordinates.write(X, self.store)
+        rest = self.coordinates.shape[1:]
         self.store.commit((self.n_pixels // math.prod(rest[:-1]), *rest), self.n_parts)
         if not self.has_warned and self.n_incomplete > max(self.n_pixels // 4, 100):
             self.has_warned = True
@@ -93,7 +93,9 @@ class Writer:
         """Fit to all of X and store it under one model, in two passes."""
         self.model.fit(X)
         codebook = self._plan()
-        size = codebook.chunk * max(1, _VALUES_AT_ONCE // (codebook.chunk * self.labels.shape[-1]))
+        size = codebook.chunk * max(
+            1, _VALUES_AT_ONCE // (codebook.chunk * self.coordinates.shape[-1])
+        )
         for spectra in _in_memory(Spectra.of(X)):
             for start in range(0, spectra.n_pixels, size):
                 stop = min(start + size, spectra.n_pixels)
@@ -102,7 +104,7 @@ class Writer:
 
     def write_block(self, X: xr.DataArray) -> None:
         """Learn from the next block of a stream and store it. Earlier blocks are not touched."""
-        self.labels.check(X)
+        self.coordinates.check(X)
         X = X.compute()
         spectra = Spectra.of(X)
         if spectra.dtype.itemsize > self.dtype.itemsize:

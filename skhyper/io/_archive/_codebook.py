@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import Affine, Array, Floats, Spectra, kernel, run_parallel, valid_pixels
-from ..decomposition._subspace import Subspace
+from ..._core import Affine, Array, Floats, Spectra, kernel, run_parallel, valid_pixels
+from ...decomposition._subspace import Subspace
 
 # The first code of a pixel. Zarr reads a lost chunk as 0, so that value is never written.
 CODED, MISSING, FIRST_EXACT = 1, 2, 3
