@@ -5,12 +5,14 @@ Everything else is written first and the record is swapped in last, so that no f
 a record that points at unfinished work.
 """
 
+import contextlib
 import json
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ VERSION = 1
 KEY = "skhyper_archive"
 FOLDER = re.compile(r"data-[0-9a-f]{12}")
 MAX_RECORD_BYTES = 2**16
+_DRAFT, _LOCK = "zarr.partial", "write.lock"
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -44,47 +47,45 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def write_group(path: Path, attributes: Mapping[str, Any]) -> None:
-    """Make a folder a Zarr group, in one atomic step."""
-    draft = path / "zarr.partial"
-    group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-    draft.write_text(json.dumps(group, indent=1), encoding="utf-8")
-    draft.replace(path / "zarr.json")
-
-
 def open_array(folder: Path, name: str) -> Any:
     """Open one array of an archive for reading."""
     return require("zarr", "scale").open_array(folder / name, mode="r", zarr_format=3)
 
 
-def _is_remnant(name: str) -> bool:
-    return name == "zarr.partial" or bool(FOLDER.fullmatch(name))
+def _sync(path: Path) -> None:
+    """Force a file, or the list of a folder's files, onto the disk."""
+    is_folder = path.is_dir()
+    if not (is_folder and sys.platform == "win32"):  # which cannot open a folder
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _remove_if_possible(remove: Callable[[], None]) -> None:
+    with contextlib.suppress(OSError):  # a folder that is not empty, or an open file on Windows
+        remove()
 
 
 class Store:
     """A new data folder at `path`, which takes the place of an earlier one at its first commit.
 
-    As a context manager it removes what a failure leaves unfinished.
+    As a context manager it keeps other writers out, and removes what a failure leaves unfinished.
     """
 
     def __init__(self, path: Path, *, replace: bool) -> None:
         self.zarr = require("zarr", "scale")
-        self.path = path
+        self.path, self.replace = path, replace
         self.folder = path / f"data-{secrets.token_hex(6)}"
         self.arrays: dict[str, Any] = {}
-        self.is_new = not path.exists()
-        self.earlier = self._earlier_folder()
-        if self.earlier and not replace:
-            raise FileExistsError(
-                f"{path} holds an archive, which the first block of a stream would replace; "
-                "choose another path or remove it."
-            )
 
-    def _earlier_folder(self) -> str | None:
-        if self.is_new:
-            return None
+    def _current_folder(self) -> str | None:
+        """Return the data folder that the record names; refuse a path that is no archive."""
         # Zarr may still be writing a chunk while a failed write is cleared away.
-        if self.path.is_dir() and all(map(_is_remnant, os.listdir(self.path))):
+        if self.path.is_dir() and all(
+            name in (_DRAFT, _LOCK) or FOLDER.fullmatch(name) for name in os.listdir(self.path)
+        ):
             return None
         try:
             return read_record(self.path).get("folder")
@@ -92,31 +93,64 @@ class Store:
             raise FileExistsError(f"{error} It is left as it is; choose another path.") from None
 
     def __enter__(self) -> "Store":
-        self.path.mkdir(exist_ok=True)
+        filelock = require("filelock", "scale")
+        with contextlib.ExitStack() as undo:
+            if self.path.exists():
+                self._current_folder()  # so that no lock file is put among other people's files
+            else:
+                self.path.mkdir(exist_ok=True)
+                undo.callback(_remove_if_possible, self.path.rmdir)
+            try:  # The system's own lock, which ends with the process that holds it.
+                undo.enter_context(filelock.FileLock(self.path / _LOCK, timeout=0))
+            except filelock.Timeout:
+                raise BlockingIOError(
+                    f"{self.path} is being written by another call of compress; wait for that to "
+                    "end, or choose another path."
+                ) from None
+            # Removed while it is held, or it might be the next writer's by then.
+            undo.callback(_remove_if_possible, (self.path / _LOCK).unlink)
+            self.earlier = self._current_folder()
+            if self.earlier and not self.replace:
+                raise FileExistsError(
+                    f"{self.path} holds an archive, which the first block of a stream would "
+                    "replace; choose another path or remove it."
+                )
+            self._undo = undo.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        # The record on disk decides: an interrupt can fall just before or just after a commit.
-        current = read_record(self.path)["folder"] if (self.path / "zarr.json").exists() else None
-        self._remove_folders(keep=current)
-        (self.path / "zarr.partial").unlink(missing_ok=True)
-        if current is None:
-            (self.path / "zarr.json").unlink(missing_ok=True)
-            if self.is_new and not os.listdir(self.path):
-                self.path.rmdir()
+        with self._undo:
+            # The record on disk decides: an interrupt can fall just before or just after a commit.
+            current = self._current_folder()
+            self._remove_folders(keep=current)
+            (self.path / _DRAFT).unlink(missing_ok=True)
+            if current is None:
+                (self.path / "zarr.json").unlink(missing_ok=True)
 
     def _remove_folders(self, keep: str | None) -> None:
         for name in os.listdir(self.path):
             if FOLDER.fullmatch(name) and name != keep:
+                if keep:  # until the record's new name is on the disk, the old one can come back
+                    _sync(self.path)
                 shutil.rmtree(self.path / name, ignore_errors=True)
+
+    def _write_record(self, **record: Any) -> None:
+        # Zarr would swap the file in as well, but with no chance to force it onto the disk first.
+        attributes = {KEY: {"version": VERSION, **record}}
+        group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+        draft = self.path / _DRAFT
+        draft.write_text(json.dumps(group, indent=1), encoding="utf-8")
+        if self.earlier:  # which goes next, so its successor must be on the disk itself
+            for path in [*self.folder.rglob("*"), self.folder, draft, self.path]:
+                _sync(path)
+        draft.replace(self.path / "zarr.json")
 
     def begin(self, description: Mapping[str, Any]) -> None:
         """Create the data folder, after clearing away what killed writes have left."""
         if not self.earlier:
-            write_group(self.path, {KEY: {"version": VERSION, "folder": None}})
+            self._write_record(folder=None)
         self._remove_folders(keep=self.earlier)
-        self.folder.mkdir()
-        write_group(self.folder, description)
+        self.zarr.create_group(self.folder, attributes=description, zarr_format=3)
 
     def append(self, name: str, values: Array, length: int, *, axis: int = 0) -> None:
         """Add values along an axis of an array; a new one gets chunks of `length` on that axis."""
@@ -144,10 +178,4 @@ class Store:
 
     def commit(self, shape: tuple[int, ...], parts: int) -> None:
         """Make all that has been written so far the content of the archive."""
-        if self.earlier:  # which goes next, so its successor must be on the disk itself
-            for name in self.folder.rglob("*"):
-                if name.is_file():
-                    with name.open("rb+") as file:
-                        os.fsync(file.fileno())
-        record = {"version": VERSION, "folder": self.folder.name, "shape": shape, "parts": parts}
-        write_group(self.path, {KEY: record})
+        self._write_record(folder=self.folder.name, shape=shape, parts=parts)
