@@ -103,34 +103,70 @@ def archives(folder):
         zarr.create_array(path, name="basis", data=np.vstack([pca.mean_, 100 * pca.components_]))
         return path
 
-    def read_by_hand(path, span=slice(None)):
+    def above_noise_by_hand(image):
+        """The default in stock parts, with one estimate of the noise for all pixels."""
+        X, path = image.reshape(-1, 200).astype(np.float32), next(names)
+        mean = X.mean(axis=0)
+        X -= mean
+        covariance = (X.T @ X).astype(float) / len(X)
+        noise = np.diag(np.linalg.inv(covariance)) ** -0.5
+        axes = np.linalg.eigh(covariance / np.outer(noise, noise))[1].T
+        scores = np.rint((axes / noise).astype(np.float32) @ X.T).astype(np.int16)
+        codec = zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="bitshuffle")
+        codes = (scores << 1) ^ (scores >> 15)
+        zarr.create_array(path, name="codes", data=codes, chunks=(200, 4096), compressors=codec)
+        zarr.create_array(path, name="basis", data=np.vstack([mean, axes * noise]))
+        return path
+
+    def read_by_hand(path):
         basis = zarr.open_array(path / "basis")[...].astype(np.float32)
-        return zarr.open_array(path / "scores")[span] @ basis[1:] + basis[0]
+        if (path / "scores").exists():
+            return zarr.open_array(path / "scores")[...] @ basis[1:] + basis[0]
+        codes = zarr.open_array(path / "codes")[...]
+        return ((codes >> 1) ^ -(codes & 1)).T.astype(np.float32) @ basis[1:] + basis[0]
 
     for side in (60, 436):
         image = pixels(side * side, "uint16").reshape(side, side, 200)
         blocks = np.array_split(image.reshape(-1, 200).astype(np.float32), -(-side * side // 4200))
         shape = f"image {side}x{side}x200 uint16"
-        peers = {"IncrementalPCA, Zarr": lambda: by_hand(blocks)}
-        yield Case("compress", shape, lambda: sh.compress(image, next(names)), peers, speedup=2)
-        ours, theirs = next(names), by_hand(blocks)
-        sh.compress(image, ours)
-        yield Case(
-            "open_compressed, all pixels",
-            shape,
-            lambda: sh.open_compressed(ours).values,
-            {"Zarr, NumPy": lambda: read_by_hand(theirs)},
-        )
+        kinds = [
+            ("", None, "NumPy, Zarr", lambda: above_noise_by_hand(image)),
+            (
+                " with a model",
+                sh.OTFPTransformer(),
+                "IncrementalPCA, Zarr",
+                lambda: by_hand(blocks),
+            ),
+        ]
+        for kind, model, peer, write in kinds:
+            yield Case(
+                f"compress{kind}",
+                shape,
+                lambda: sh.compress(image, next(names), model=model),
+                {peer: write},
+                speedup=2,
+            )
+            ours, theirs = next(names), write()
+            sh.compress(image, ours, model=model)
+            yield Case(
+                f"open_compressed{kind}, all pixels",
+                shape,
+                lambda: sh.open_compressed(ours).values,
+                {"Zarr, NumPy": lambda: read_by_hand(theirs)},
+            )
+            if side > 232:
+                yield Case(
+                    f"open_compressed{kind}, 32x32 window",
+                    shape,
+                    lambda: sh.open_compressed(ours)[200:232, 200:232].values,
+                )
+    strips, shape = np.array_split(image, 44), "44 strips of 10x436x200 uint16"
+    yield Case("compress", shape, lambda: sh.compress(strips, next(names)))
     yield Case(
-        "open_compressed, 32x32 window",
+        "compress with a model",
         shape,
-        lambda: sh.open_compressed(ours)[200:232, 200:232].values,
-    )
-    yield Case(
-        "compress",
-        "44 strips of 10x436x200 uint16",
-        lambda: sh.compress(np.array_split(image, 44), next(names)),
-        peers,
+        lambda: sh.compress(strips, next(names), model=model),
+        {peer: write},
         speedup=2,
     )
     yield Case(

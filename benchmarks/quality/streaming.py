@@ -1,7 +1,7 @@
 """How close OTFP comes to batch PCA, and how small its archives are.
 
-Run with ``python -m benchmarks.quality.streaming``. With ``SKHYPER_TEST_DATA`` set, three more
-real scenes are included.
+Run with ``python -m benchmarks.quality.streaming``. With ``SKHYPER_TEST_DATA`` set, more real
+scenes are included.
 """
 
 import os
@@ -9,9 +9,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 from scipy.io import loadmat, netcdf_file
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.model_selection import cross_val_score
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GroupKFold, cross_val_score
 
 import skhyper as sh
 
@@ -76,33 +77,65 @@ def spikes_and_patterns():
     print(f"Late pattern: {model.n_components_} components, overlap {overlap:.4f}")
 
 
-def archive(source, image, target):
+TARGETS = (None, 0.9999, 0.999, 0.99)
+
+
+def archive(source, target=None):
+    """Return what comes back from an archive, and the size of the archive."""
     with tempfile.TemporaryDirectory() as folder:
-        sh.compress(source, folder, model=sh.OTFPTransformer(target))
+        sh.compress(source, folder, model=target and sh.OTFPTransformer(target))
         size = sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
-        restored = sh.open_compressed(folder).values
-    X = image.astype(np.float64)
-    kept = 1 - np.square(restored - X).sum() / np.square(X - X.mean(axis=(0, 1))).sum()
-    return restored, f"{image.nbytes / size:6.1f}x smaller, {kept:.3%} of the variance"
+        return sh.open_compressed(folder).values, size
+
+
+def report(name, X, score):
+    archives = (archive(X, target) for target in TARGETS)
+    cells = (f"{X.nbytes / size:6.1f}x {score(values):.3f}" for values, size in archives)
+    print(f"  {name:<38} {score(X):.3f}", *cells)
 
 
 def archives():
-    print("Archives, against the size of the raw integers")
-    for name, image in scenes():
-        for target in (0.99, 0.999, 0.9999):
-            print(f"  {name:<13} target {target:<6} {archive(image, image, target)[1]}")
-    image, labels = next(scenes())[1], sh.datasets.load_indian_pines()[1]
-    for lines in (10, 2):
-        strips = [image[start : start + lines] for start in range(0, len(image), lines)]
-        print(f"  Indian Pines in strips of {lines:<3} {archive(strips, image, 0.99)[1]}")
-    versions = {target: archive(image, image, target)[0] for target in (0.99, 0.999, 0.9999)}
-    model = sh.OTFPTransformer().fit(image)
-    versions["0.99 without rounding"] = model.inverse_transform(model.transform(image))
-    for name, values in ({"original": image} | versions).items():
-        X, y = sh.labeled_pixels(values.astype(np.float64), labels)
-        lda = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=1e-6)
-        score = cross_val_score(lda, X, y, cv=sh.SpatialBlockKFold(random_state=0)).mean()
-        print(f"  LDA on Indian Pines, spatial folds, {name}: {score:.1%}")
+    print(f"Score of the original; size and score of archives at {TARGETS}")
+    image, labels = next(scenes())[1], sh.datasets.load_indian_pines()[1].values
+    fields = sum(ndimage.label(labels == k)[0] + 1000 * k * (labels == k) for k in range(1, 17))
+    rows, cols = np.nonzero(labels)
+    for unit, groups in ("blocks", rows // 16 * 16 + cols // 16), ("fields", fields[rows, cols]):
+        folds = list(GroupKFold(5).split(rows, groups=groups))
+        report(
+            f"Indian Pines, CLDA on unseen {unit}",
+            image,
+            lambda X, cv=folds: cross_val_score(
+                sh.CLDA(), X[rows, cols], labels[rows, cols], cv=cv
+            ).mean(),
+        )
+    for lines in (10, 1):
+        size = archive([image[start : start + lines] for start in range(0, 145, lines)])[1]
+        print(f"  Indian Pines in strips of {lines:<18} {image.nbytes / size:6.1f}x")
+    for name, scene in list(scenes())[1:]:
+        report(
+            f"{name}, error in counts",
+            scene,
+            lambda X, scene=scene: np.sqrt(np.square(X - scene.astype(float)).mean()),
+        )
+    if "SKHYPER_TEST_DATA" not in os.environ:
+        return
+    folder = Path(os.environ["SKHYPER_TEST_DATA"])
+    muufl = loadmat(folder / "muufl/target_detection.mat")
+    ace, truth = sh.ACEDetector(muufl["tgt_spectra"].ravel()), muufl["gtImg_sub"].ravel()
+    report(
+        "MUUFL, AUC of ACE",
+        muufl["hsi_sub"],
+        lambda X: roc_auc_score(truth, ace.fit(X).decision_function(X).ravel()),
+    )
+    for test in sorted(folder.glob("sugar-vnir-swir/*_val*.csv")):
+        train = test.with_name(test.name.replace("_val", ""))
+        first, second = (np.loadtxt(file, delimiter=",")[1:] for file in (train, test))
+        table, n = np.vstack([first, second]), len(first)
+        report(
+            f"Sugar, {table.shape[1] - 1} bands, CLDA on the test set",
+            table[:, 1:].astype(np.float32),
+            lambda X, n=n, y=table[:, 0]: sh.CLDA().fit(X[:n], y[:n]).score(X[n:], y[n:]),
+        )
 
 
 if __name__ == "__main__":

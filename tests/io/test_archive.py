@@ -1,6 +1,7 @@
 import errno
 import itertools
 import json
+import os
 import pickle
 import shutil
 import subprocess
@@ -70,7 +71,8 @@ def kept_video():
 @pytest.mark.parametrize("lines", [None, 10, 2])
 def test_indian_pines_keeps_99_percent_in_a_sixteenth(pines, path, lines):
     cube = pines[0].astype(np.uint16)
-    compress([cube[at : at + lines] for at in range(0, 145, lines)] if lines else cube, path)
+    source = [cube[at : at + lines] for at in range(0, 145, lines)] if lines else cube
+    compress(source, path, model=OTFPTransformer())
     restored = open_compressed(path)
     assert kept_variance(cube, restored) >= 0.99
     assert size(path) <= cube.nbytes / 16
@@ -88,16 +90,17 @@ def test_the_kept_archive_opens():
     assert_array_equal(restored[1, 5, 5], video[1, 5, 5])
 
 
-def test_outliers_are_exact_and_missing_pixels_stay(path):
+@pytest.mark.parametrize("model", [None, OTFPTransformer()])
+def test_outliers_are_exact_and_missing_pixels_stay(path, model):
     image = scene(50, 60)
     image[3, 4, 5] = 77.125
     image[10, 11] = np.nan
     image[20, 21, 2] = np.nan
     image[30, 31, 3] = np.inf
     image[40, 41] = np.finfo(np.float32).min
-    model = compress(image, path)
+    fitted = compress(image, path, model=model)
     restored = open_compressed(path).values
-    assert model.outlier_indices_.tolist() == [3 * 60 + 4, 40 * 60 + 41]
+    assert fitted is model is None or fitted.outlier_indices_.tolist() == [184, 40 * 60 + 41]
     for pixel in [(3, 4), (10, 11), (20, 21), (30, 31), (40, 41)]:
         assert_array_equal(restored[pixel], image[pixel])
     assert_allclose(restored, image, atol=0.1)
@@ -236,7 +239,7 @@ def test_a_changing_stream_meets_the_target_at_every_block(path):
             if count > 1:
                 assert kept_variance(np.vstack(blocks[:count]), open_compressed(path)) >= 0.99
 
-    compress(checked(), path)
+    compress(checked(), path, model=OTFPTransformer())
     assert size(path) < np.vstack(blocks).nbytes / 5
 
 
@@ -246,23 +249,33 @@ def test_a_capped_model_does_not_start_a_part_for_each_block(path):
     assert open_compressed(path).dims == ("row", "col", "band")
 
 
-def test_a_stream_may_start_with_nothing_to_model(path):
-    X = scene(60).values
+@pytest.mark.parametrize("model", [None, OTFPTransformer()])
+def test_a_stream_may_start_with_nothing_to_model(path, model):
+    X = scene(400).values
     X[:2] = np.nan
-    compress([X[:0], X[:2], X[2:3], X[3:20], X[20:]], path)
+    compress([X[:0], X[:2], X[2:3], X[3:20], X[20:]], path, model=model)
     restored = open_compressed(path)
     assert_array_equal(restored[:20], X[:20])
     assert_allclose(restored, X, atol=0.1)
 
 
-def test_a_dead_band_is_named_and_loses_nothing(path):
+def test_many_pixels_that_miss_some_band_are_counted_and_lose_nothing(path):
     X = scene(200).values
-    X[:, 3] = np.nan
-    with pytest.raises(ValueError, match=r"band 3.*BandSelector"):
-        compress(X, path)
-    with pytest.warns(UserWarning, match="200 of 200 pixels miss some"):
+    X[np.arange(200), np.arange(200) % 20] = np.nan
+    with pytest.warns(UserWarning, match="200 of 200 pixels miss some") as caught:
         compress([X], path)
+    assert caught[0].filename == __file__
     assert_array_equal(open_compressed(path), X)
+
+
+def test_a_model_keeps_the_mean_and_the_gaps_of_a_bad_band(path):
+    table = scene(2000).assign_coords(good_band=("band", np.arange(20) != 3))
+    table[1500::2, 3] = np.nan
+    compress([table[:1000], table[1000:]], path, model=OTFPTransformer(0.9999))
+    restored = open_compressed(path).load()
+    assert_array_equal(restored.isnull(), table.isnull())
+    assert_allclose(restored[:, table.good_band], table[:, table.good_band], atol=0.1)
+    assert_allclose(restored[:, 3].mean(), table[:, 3].mean(), atol=0.02)
 
 
 @pytest.mark.parametrize(
@@ -358,6 +371,62 @@ def test_a_killed_write_leaves_the_earlier_archive(path):
     compress(open_compressed(path), path)
     assert len(list(path.glob("data-*"))) == 1
     assert_allclose(open_compressed(path), earlier, atol=0.1)
+
+
+RECORDING = """
+import sys, numpy as np, skhyper as sh
+def camera():
+    yield np.ones((5, 20))
+    print("recording", flush=True)
+    sys.stdin.read()
+sh.compress(camera(), sys.argv[1])
+"""
+
+
+def test_another_process_is_kept_out_until_it_is_killed(path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", RECORDING, path], **pipes) as writer:
+        assert writer.stdout.readline().strip() == b"recording"
+        for _ in range(2):  # a refusal leaves the lock in place
+            with pytest.raises(BlockingIOError, match="being written by another call"):
+                compress(scene(6, 7), path)
+        writer.kill()
+    assert open_compressed(path).shape == (5, 20)
+    compress(scene(6, 7), path)
+    assert open_compressed(path).shape == (6, 7, 20)
+    assert len(list(path.iterdir())) == 2
+
+
+def test_a_second_writer_in_the_same_process_is_refused(path):
+    image = scene(20, 30)
+
+    def camera():
+        for block in (image[:10], image[10:]):
+            with pytest.raises(BlockingIOError, match="being written"):
+                compress(image[:7], path)
+            yield block
+
+    compress(camera(), path)
+    assert_allclose(open_compressed(path), image, atol=0.02)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot sync a folder")
+def test_a_new_archive_is_on_the_disk_before_the_old_one_goes(path, monkeypatch):
+    compress(scene(6, 7), path)
+    old, synced, at_removal = record(path)["folder"], [], []
+
+    def note(descriptor):
+        synced.append((os.fstat(descriptor).st_ino, record(path)["folder"] == old))
+
+    def remove(folder, rmtree=shutil.rmtree, **options):
+        at_removal.extend(synced)
+        rmtree(folder, **options)
+
+    monkeypatch.setattr(os, "fsync", note)
+    monkeypatch.setattr(shutil, "rmtree", remove)
+    compress(scene(8, 9), path)
+    assert {(file.stat().st_ino, True) for file in path.rglob("*")} <= set(at_removal)
+    assert at_removal[-1] == (path.stat().st_ino, False)
 
 
 def test_an_unfinished_first_write_says_so_and_can_be_repeated(path):

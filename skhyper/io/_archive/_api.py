@@ -1,4 +1,4 @@
-"""Compress an image, a video or a stream into an OTFP archive, and open one."""
+"""Compress a table, an image, a video or a stream into an archive, and open one."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import xarray as xr
 from sklearn.base import clone
 from xarray.core import indexing
 
-from ..._core import Cube, require, single_threaded_blas
+from ..._core import Cube, require
 from ...decomposition import OTFPTransformer
 from ._coordinates import as_dataarray, read_coords, stacked
 from ._lazy_array import ArchiveArray, reading
@@ -31,11 +31,11 @@ def compress(
     *,
     model: OTFPTransformer | None = None,
     stack: bool = False,
-) -> OTFPTransformer:
-    """Store spectra as the rounded scores of an OTFP model, in a Zarr folder.
+) -> OTFPTransformer | None:
+    """Store spectra as rounded principal component scores, in a Zarr folder.
 
-    The compression is lossy: by default the squared error is at most 1% of the variance. Outliers
-    and pixels that miss some bands are stored exactly. Coordinates and attributes are kept.
+    By default all components are kept and rounded to steps of the noise, so the error is about 0.3
+    of each band's noise. Missing values stay missing, and coordinates and attributes are kept.
 
     Parameters
     ----------
@@ -46,15 +46,16 @@ def compress(
         The folder to write. An earlier archive there is replaced once the new one is whole; a
         stream refuses to replace one. Nothing else is ever replaced.
     model : OTFPTransformer, optional
-        Sets the variance to keep, the most components and the weights. A clone of it is fitted.
+        For a smaller archive that loses faint signal: keep only this model's share of the
+        variance. A clone of it is fitted.
     stack : bool, default=False
         Join the blocks of a stream along a new first axis: lines into an image, or images into a
         video. A scalar coordinate of the blocks, such as a time, comes to lie on that axis.
 
     Returns
     -------
-    OTFPTransformer
-        The fitted model.
+    OTFPTransformer or None
+        The fitted clone of `model`, if one was given.
 
     See Also
     --------
@@ -68,9 +69,9 @@ def compress(
     >>> rng = np.random.default_rng(0)
     >>> image = rng.random((30, 40, 3)) @ rng.random((3, 50))
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     model = sh.compress(image, f"{folder}/scan.zarr")
+    ...     sh.compress(image, f"{folder}/scan.zarr")
     ...     window = sh.open_compressed(f"{folder}/scan.zarr")[10:20, :5].values
-    >>> window.shape, bool(np.abs(window - image[10:20, :5]).max() < 0.05)
+    >>> window.shape, bool(np.abs(window - image[10:20, :5]).max() < 1e-4)
     ((10, 5, 50), True)
     """
     if not isinstance(model, OTFPTransformer | None):
@@ -80,20 +81,24 @@ def compress(
         )
     if isinstance(X, str | os.PathLike):
         raise ValueError(f"X is the path {X}; pass the data first, as read_envi returns them.")
-    fitted: OTFPTransformer = OTFPTransformer() if model is None else clone(model)
+    fitted: OTFPTransformer | None = None if model is None else clone(model)
     is_stream = _is_stream(X)
     with Store(Path(path).absolute(), replace=not is_stream) as store:
         if not is_stream:
             whole = as_dataarray(X)
-            Writer(store, fitted, whole).write_whole(whole)
+            if fitted is not None:
+                fitted.fit(whole)
+            Writer(store, whole, fitted).write(whole)
             return fitted
         writer = None
         for item in X:
             if 0 not in np.shape(item):
                 block = stacked(item) if stack else as_dataarray(item)
-                writer = writer or Writer(store, fitted, block)
-                with single_threaded_blas():
-                    writer.write_block(block)
+                writer = writer or Writer(store, block, fitted)
+                writer.check(block)
+                if fitted is not None:
+                    fitted.partial_fit(block := block.compute())
+                writer.write(block)
         if writer is None:
             raise ValueError("X yields no blocks; a generator can be read only once.")
     return fitted

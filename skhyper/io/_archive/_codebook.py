@@ -1,42 +1,39 @@
-"""Turn spectra into the integer codes of an archive, and choose how finely."""
+"""Turn spectra into the integer codes of an archive, and back."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core import Affine, Array, Floats, Spectra, kernel, run_parallel, valid_pixels
-from ...decomposition._subspace import Subspace
+from ..._core import Affine, Array, Bools, Floats, Ints, kernel, run_parallel
 
 # The first code of a pixel. Zarr reads a lost chunk as 0, so that value is never written.
 CODED, MISSING, FIRST_EXACT = 1, 2, 3
 
-# Shares of the allowed error. What they leave is slack, so that a codebook lasts in a stream.
-_TRUNCATION, _ROUNDING = 0.92, 0.05
-
 
 @kernel
-def _quantize(scores: Floats, step: float, rank: int, codes: Array, spare: Floats) -> None:
-    """Round scores to steps in place, and add up their squares past the first `rank`."""
+def _quantize(scores: Floats, faint: Floats, codes: Array, energy: Floats) -> None:
+    """Round scores in place, and add up the squares of the faint ones; NaN if any is too large."""
     for pixel in range(len(scores)):
-        total = 0.0
+        total, fits = 0.0, True
         for axis in range(scores.shape[1]):
-            score = np.float64(scores[pixel, axis])
-            steps = np.rint(score / step)
-            if not abs(steps) < 2**31:
-                steps, total = 0.0, np.inf
-            if axis >= rank:
-                total += score * score
-            scores[pixel, axis] = steps
-            whole = np.int64(steps)
-            # Zigzag (0, -1, 1, -2, ...) leaves the high bits of small negative numbers empty.
-            codes[axis + 1, pixel] = (whole << 1) ^ (whole >> 63)
-        spare[pixel] = total
+            score = scores[pixel, axis]
+            fits &= abs(score) < 2**30
+            total += faint[axis] * score * score
+            scores[pixel, axis] = np.rint(score)
+        energy[pixel] = total if fits else np.nan
+    # In tiles: the rows of `codes` lie a power of two apart, and would evict each other from cache.
+    for first in range(0, len(scores), 64):
+        for axis in range(scores.shape[1]):
+            for pixel in range(first, min(first + 64, len(scores))):
+                whole = np.int32(scores[pixel, axis])
+                # Zigzag (0, -1, 1, -2, ...) leaves the high bits of small negative numbers empty.
+                codes[axis + 1, pixel] = (whole << 1) ^ (whole >> 31)
 
 
 @kernel
 def _dequantize(codes: Array, pixels: Array, out: Floats) -> None:
-    # In tiles: the rows of `codes` lie a power of two apart, and would evict each other from cache.
     for first in range(0, len(pixels), 128):
         for axis in range(out.shape[1]):
             for row in range(first, min(first + 128, len(pixels))):
@@ -44,16 +41,35 @@ def _dequantize(codes: Array, pixels: Array, out: Floats) -> None:
                 out[row, axis] = (code >> 1) ^ -(code & 1)
 
 
-def decoder(basis: Floats) -> Affine:
-    """Return the map from whole steps to spectra."""
-    return Affine(basis[1:], basis[0])
+class Decoder:
+    """Rebuilds spectra from their codes. A NaN in `basis` marks a score that blanks a band."""
+
+    def __init__(self, basis: Floats) -> None:
+        self.basis = basis
+        blank = np.isnan(basis[1:])
+        self.gap_scores, self.gap_bands = np.divmod(np.flatnonzero(blank), basis.shape[1])
+        self.rebuild = Affine(np.where(blank, 0, basis[1:]), basis[0])
+
+    def decode(self, codes: Array, pixels: Array, out: Floats) -> None:
+        """Fill `out` with the modeled spectra of some columns of `codes`."""
+        steps = np.empty((len(pixels), len(codes) - 1), out.dtype)
+        _dequantize(codes, pixels, steps)
+        self.rebuild.apply(steps, out)
+        out[:, self.gap_bands] = np.where(steps[:, self.gap_scores], np.nan, out[:, self.gap_bands])
 
 
-def decode(codes: Array, pixels: Array, rebuild: Affine, out: Floats) -> None:
-    """Fill `out` with the modeled spectra of some columns of `codes`."""
-    steps = np.empty((len(pixels), len(codes) - 1), out.dtype)
-    _dequantize(codes, pixels, steps)
-    rebuild.apply(steps, out)
+def is_fill(pixels: Floats) -> Bools:
+    """Mark the pixels with one value in each of eight or more bands, as in a border."""
+    flat = (pixels[:, 0] == pixels[:, -1]) & (pixels.shape[1] >= 8)
+    flat[flat] = (pixels[flat] == pixels[flat, :1]).all(axis=1)
+    return np.asarray(flat)
+
+
+def shortened(steps: Floats, deviations: Floats) -> Floats:
+    """Drop the digits of each row that scores of these deviations cannot show, so it compresses."""
+    fractions, exponents = np.frexp(steps)
+    bits = 4 + np.log2(np.maximum(deviations, 1)).astype(np.int32)[:, None]
+    return np.asarray(np.ldexp(np.rint(np.ldexp(fractions, bits)), exponents - bits))
 
 
 class Encoded(NamedTuple):
@@ -61,75 +77,87 @@ class Encoded(NamedTuple):
 
     codes: Array
     exact: Floats
-    n_outliers: int  # the other exact pixels miss some of their bands
-    error: float
+    misfit: Floats  # of the coded pixels
 
 
 @dataclass(frozen=True, eq=False)
 class Codebook:
-    """A model with some of its spare components, and the step to which scores are rounded."""
+    """The basis of one part of an archive, and the test of which pixels it may stand for.
 
-    model: Subspace
-    rank: int
-    dtype: np.dtype[np.floating]
+    Attributes
+    ----------
+    mean : ndarray of shape (n_bands,)
+        In the type of the archive.
+    steps : ndarray of shape (n_scores, n_bands)
+        What one step of each score adds to a spectrum.
+    inverse : ndarray or sparse array of shape (n_bands, n_scores)
+        The map from centered spectra to scores.
+    gaps : ndarray of int
+        The bands in which a coded pixel may be missing.
+    limits : (float, float)
+        A pixel whose misfit lies outside them is stored exactly.
+    faint : ndarray of shape (n_scores,), optional
+        1 for the scores whose sum of squares is the misfit, and 0 for the others.
+    weights : ndarray of shape (n_bands,), optional
+        If given, the misfit is the squared error under these weights.
+    """
+
+    mean: Floats
+    steps: Floats
+    inverse: Any
+    gaps: Ints
+    limits: tuple[float, float] = (0.0, np.inf)
+    faint: Floats | None = None
+    weights: Floats | None = None
 
     @classmethod
-    def of(cls, model: Subspace, max_rank: int, dtype: np.dtype[np.floating]) -> "Codebook":
-        """Take enough components to leave room for the rounding within the allowed error."""
-        left_out = model.total - np.cumsum(model.variances)
-        needed = int(np.count_nonzero(left_out > _TRUNCATION * model.level)) + 1
-        return cls(model, max(model.rank, min(needed, len(model.axes), max_rank)), dtype)
-
-    @classmethod
-    def verbatim(cls, n_bands: int, dtype: np.dtype[np.floating]) -> "Codebook":
-        """Return a codebook that no pixel fits, for the time before there is a model."""
-        zeros, ones = np.zeros(n_bands), np.ones(n_bands)
-        return cls(Subspace(0, zeros, ones, zeros[None], zeros[:1], 0.0, 1, -1.0), 1, dtype)
-
-    @property
-    def step(self) -> float:
-        """The step of the scores; rounding adds a twelfth of its square for each of them."""
-        return float(np.sqrt(12 * _ROUNDING * max(self.model.level, 0) / self.rank)) or 1.0
+    def verbatim(cls, pixels: Floats) -> "Codebook":
+        """Return a codebook that no pixel fits."""
+        zeros = np.zeros((1, pixels.shape[1]), pixels.dtype)
+        return cls(zeros[0], zeros, zeros.T, np.empty(0, np.intp), (0.0, -1.0))
 
     @property
     def basis(self) -> Floats:
-        """The mean, and then what one step along each component adds to it."""
-        model = self.model
-        fractions, exponents = np.frexp(self.step * model.axes[: self.rank] / model.weights)
-        # Digits far below the allowed error would only keep the basis from compressing.
-        bits = 7 + (
-            int(np.log2(model.total / model.level) / 2) if model.total > model.level > 0 else 0
-        )
-        steps = np.ldexp(np.rint(np.ldexp(fractions, bits)), exponents - bits)
-        return np.vstack([model.mean, steps]).astype(self.dtype)
+        """The mean, the steps, and a row for each gap."""
+        blanks = np.where(self.gaps[:, None] == np.arange(len(self.mean)), np.nan, 0)
+        return np.concatenate([self.mean[None], self.steps, blanks], dtype=self.mean.dtype)
 
-    @property
-    def chunk(self) -> int:
-        """The number of pixels in a chunk of codes."""
-        return max(1, min(2**14, 2**22 // len(self.model.mean), 2**20 // self.rank))
+    @cached_property
+    def _project(self) -> Affine:
+        return Affine(self.inverse)
 
-    def encode(self, spectra: Spectra, start: int, stop: int) -> Encoded:
-        """Encode a run of pixels, on the thread pool."""
-        model, step = self.model, self.step
-        project, rebuild = replace(model, rank=self.rank).project, decoder(self.basis)
-        size = max(1, (2**18 if isinstance(spectra.data, np.ndarray) else 2**20) // spectra.n_bands)
-        codes = np.empty((1 + self.rank, stop - start), np.uint32)
+    @cached_property
+    def _rebuild(self) -> Affine:
+        return Affine(self.steps)
 
-        def work(first: int) -> tuple[Floats, int, float]:
-            pixels = spectra.read(first, min(first + size, stop))
-            scores, spare = project.apply(pixels), np.empty(len(pixels))
-            own = np.empty((len(codes), len(pixels)), np.uint32)
-            _quantize(scores, step, model.rank, own, spare)
-            errors = model.distance(pixels, rebuild.apply(scores))
-            fits = errors + spare <= model.limit
+    def encode(self, pixels: Floats) -> Encoded:
+        """Encode a table of pixels, on the thread pool."""
+        n_scores, size = len(self.steps), max(16, 2**18 // pixels.shape[1])
+        faint = (np.zeros(n_scores) if self.faint is None else self.faint).astype(pixels.dtype)
+        codes = np.empty((1 + n_scores + len(self.gaps), len(pixels)), np.uint32)
+
+        def work(first: int) -> tuple[Floats, Floats]:
+            given = pixels[first : first + size]
+            own, misfit = np.empty((len(codes), len(given)), np.uint32), np.empty(len(given))
+            with np.errstate(over="ignore", invalid="ignore"):  # such pixels are stored exactly
+                centered = given - self.mean
+                blank = ~np.isfinite(given[:, self.gaps])
+                centered[:, self.gaps] = np.where(blank, 0, centered[:, self.gaps])
+                scores = self._project.apply(centered)
+                _quantize(scores, faint, own, misfit)
+                if self.weights is not None:
+                    centered -= self._rebuild.apply(scores)
+                    centered *= self.weights.astype(pixels.dtype)
+                    misfit += np.einsum("ij,ij->i", centered, centered)
+            own[0], own[1 + n_scores :] = CODED, blank.T
+            fits = (self.limits[0] <= misfit) & (misfit <= self.limits[1]) & ~is_fill(given)
             others = np.flatnonzero(~fits)
-            exact = others[~np.isnan(pixels[others]).all(axis=1)]
-            own[0] = CODED
+            exact = others[~np.isnan(given[others]).all(axis=1)]
             own[:, others] = 0
             own[0, others] = MISSING
             own[0, exact] = FIRST_EXACT
-            codes[:, first - start : first - start + size] = own
-            return pixels[exact], int(valid_pixels(pixels[exact]).sum()), errors[fits].sum()
+            codes[:, first : first + size] = own
+            return given[exact], misfit[fits]
 
-        exact, outliers, errors = zip(*run_parallel(work, range(start, stop, size)), strict=True)
-        return Encoded(codes, np.concatenate(exact, dtype=self.dtype), sum(outliers), sum(errors))
+        results = run_parallel(work, range(0, len(pixels), size))
+        return Encoded(codes, *map(np.concatenate, zip(*results, strict=True)))

@@ -12,8 +12,8 @@ import numpy as np
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from ..._core import Affine, Array, Floats, Ints, allocate, run_parallel
-from ._codebook import CODED, FIRST_EXACT, MISSING, decode, decoder
+from ..._core import Array, Floats, Ints, allocate, run_parallel
+from ._codebook import CODED, FIRST_EXACT, MISSING, Decoder
 from ._store import open_array
 
 
@@ -41,12 +41,13 @@ class ArchiveArray(BackendArray):
         self._exact_chunk = functools.lru_cache(4)(lambda chunk: self._exact.blocks[chunk])
         starts = open_array(folder, "starts")[1:n_parts].tolist() if n_parts > 1 else []
         self.edges = [0, *starts, math.prod(stored[:-1])]
-        codes, rebuild, self.dtype = self._part(n_parts - 1)
+        codes, decoder = self._part(n_parts - 1)
+        self.dtype, n_bands = decoder.basis.dtype, decoder.basis.shape[1]
         whole = all(a < b for a, b in pairwise(self.edges)) and len(self.edges) == n_parts + 1
         if not whole or self.edges[-1] - self.edges[-2] > codes.shape[1]:
             raise ValueError(f"it claims the shape {tuple(stored)} and holds fewer pixels")
-        if min(stored) < 1 or rebuild.n_outputs != stored[-1]:
-            raise ValueError(f"it claims the shape {tuple(stored)} for {rebuild.n_outputs} bands")
+        if min(stored) < 1 or n_bands != stored[-1]:
+            raise ValueError(f"it claims the shape {tuple(stored)} for {n_bands} bands")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.folder, self.stored, self.order, self.n_parts)
@@ -54,12 +55,12 @@ class ArchiveArray(BackendArray):
     def __deepcopy__(self, memo: object) -> "ArchiveArray":
         return self
 
-    def _open_part(self, part: int) -> tuple[Any, Affine, np.dtype[Any]]:
+    def _open_part(self, part: int) -> tuple[Any, Decoder]:
         basis = open_array(self.folder, f"basis-{part}")[...]
         codes = open_array(self.folder, f"codes-{part}")
-        if np.isnan(basis).any() or len(basis) != codes.shape[0]:
+        if np.isnan(basis[0]).any() or len(basis) != codes.shape[0]:
             raise ValueError(f"basis-{part} is incomplete")
-        return codes, decoder(basis), basis.dtype
+        return codes, Decoder(basis)
 
     def _read_codes(self, part: int, chunk: int) -> Array:
         codes = self._part(part)[0]
@@ -96,15 +97,15 @@ class ArchiveArray(BackendArray):
 
         def work(run: tuple[int, int, int, int]) -> None:
             part, chunk, first, stop = run
-            array, rebuild, _ = self._part(part)
+            array, decoder = self._part(part)
             if not isinstance(bands, slice) or bands != slice(None):
-                rebuild = Affine(rebuild.matrix[:, bands], rebuild.offset[bands])
+                decoder = Decoder(decoder.basis[:, bands])
             codes, own = self._codes(part, chunk), out[first:stop]
             columns = pixels[first:stop] - (self.edges[part] + chunk * array.chunks[1])
             states = codes[0, columns]
             if states.min() < CODED:
                 raise ValueError(f"chunk {chunk} of codes-{part} is missing")
-            decode(codes, columns, rebuild, own)
+            decoder.decode(codes, columns, own)
             own[states == MISSING] = np.nan
             slots = states[states >= FIRST_EXACT].astype(np.intp) - FIRST_EXACT
             if len(slots):

@@ -168,7 +168,7 @@ class Store:
             chunks=tuple(chunks),
             fill_value=np.nan if values.dtype.kind == "f" else None,
             compressors=[
-                codecs.BloscCodec(cname="zstd", clevel=1, shuffle=shuffle),
+                codecs.BloscCodec(cname="zstd", clevel=1, shuffle=shuffle, blocksize=2**18),
                 codecs.Crc32cCodec(),
             ],
             zarr_format=3,

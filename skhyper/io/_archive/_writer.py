@@ -1,143 +1,111 @@
-"""Fill an archive, from a fitted model or from a stream whose model is still changing."""
+"""Fill an archive, from a whole array or from the blocks of a stream."""
 
 import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from ..._core import Spectra
+from ..._core import Floats, Spectra, single_threaded_blas
 from ...decomposition import OTFPTransformer
 from ._codebook import FIRST_EXACT, Codebook, Encoded
 from ._coordinates import Coordinates
+from ._model_encoder import ModelEncoder
+from ._noise_encoder import NoiseEncoder
 from ._store import Store
 
-_VALUES_AT_ONCE = 2**24
-_MIN_MODELED_PIXELS = 32
+_RUN_VALUES, _DASK_VALUES = 2**22, 2**25  # how many are encoded, and computed, at once
 
 
-def _in_memory(spectra: Spectra) -> Iterator[Spectra]:
-    """Compute a Dask array in slabs along its first axis, each chunk once where it is small."""
-    if not spectra.is_dask:
-        yield spectra
+def _slabs(X: xr.DataArray, dim: object) -> Iterator[xr.DataArray]:
+    """Compute a Dask array in slabs along `dim`, each chunk once where it is small."""
+    if X.chunks is None:
+        yield X
         return
-    data, start = spectra.data, 0
-    most = max(1, 2 * _VALUES_AT_ONCE // math.prod(data.shape[1:]))
-    edges = np.cumsum(data.chunks[0])
-    while start < len(data):
+    start, most = 0, max(1, _DASK_VALUES * X.sizes[dim] // X.size)
+    edges = np.cumsum(X.variable.chunksizes[dim])
+    while start < X.sizes[dim]:
         within = edges[(edges > start) & (edges <= start + most)]
         stop = int(within[-1]) if len(within) else start + most
-        yield replace(Spectra.of(data[start:stop].compute()), no_data=spectra.no_data)
+        yield X.isel({dim: slice(start, stop)}).compute()
         start = stop
 
 
 class Writer:
     """Appends pixels to a store in parts, each of which has one codebook."""
 
-    def __init__(self, store: Store, model: OTFPTransformer, first: xr.DataArray) -> None:
-        self.store, self.model, self.coordinates = store, model, Coordinates(first)
-        self.dtype = Spectra.of(first).dtype
-        self.codebook = Codebook.verbatim(self.coordinates.shape[-1], self.dtype)
+    def __init__(self, store: Store, first: xr.DataArray, model: OTFPTransformer | None) -> None:
+        spectra = Spectra.of(first)
+        self.store, self.coordinates, self.dtype = store, Coordinates(first), spectra.dtype
+        good = spectra.bands.good
+        self.encoder = (
+            NoiseEncoder(good, spectra.n_pixels, whole=first.dtype.kind != "f")
+            if model is None
+            else ModelEncoder(model, good)
+        )
+        self.codebook: Codebook | None = None
         self.n_parts = self.n_pixels = self.n_exact = self.n_incomplete = 0
-        self.seen_at_start = self.part_outliers = 0
-        self.error = self.allowed = 0.0
         self.has_warned = False
 
-    def _plan(self) -> Codebook:
-        model = self.model._model_
-        self.allowed = max(self.allowed, model.level * (model.count - 1))
-        return Codebook.of(model, self.model.max_components or len(model.axes), self.dtype)
+    def check(self, X: xr.DataArray) -> None:
+        """Refuse a block that does not continue the first one."""
+        self.coordinates.check(X)
+        if Spectra.of(X).dtype.itemsize > self.dtype.itemsize:
+            raise ValueError(
+                f"A block holds {X.dtype} values, which the {self.dtype} of the first block cannot "
+                "keep; give all blocks one type."
+            )
 
-    def _append(self, codebook: Codebook, encoded: Encoded) -> None:
-        if not self.n_parts:
-            self.store.begin(self.coordinates.description)
-        if not self.n_parts or codebook is not self.codebook:
-            self.store.append(f"basis-{self.n_parts}", codebook.basis, codebook.rank + 1)
-            self.store.append("starts", np.array([self.n_pixels], np.int64), 1024)
-            self.store.arrays.pop(f"basis-{self.n_parts}")
-            self.store.arrays.pop(f"codes-{self.n_parts - 1}", None)
-            self.codebook, self.part_outliers = codebook, 0
-            self.n_parts += 1
-        codes, exact = encoded.codes, encoded.exact
-        if len(exact):
-            slots = np.arange(self.n_exact, self.n_exact + len(exact)) + FIRST_EXACT
-            codes[0, codes[0] == FIRST_EXACT] = slots
-            if slots[-1] >= 2**32:
-                raise ValueError("An archive holds at most 4.29e9 exact pixels; start another.")
-            self.store.append("exact", exact, max(1, 2**15 // exact.shape[1]))
-        # Each block rewrites the last chunk, so small blocks get small chunks.
-        chunk = min(codebook.chunk, max(codes.shape[1], 4096))
-        self.store.append(f"codes-{self.n_parts - 1}", codes, chunk, axis=1)
-        self.n_pixels += codes.shape[1]
-        self.n_exact += len(exact)
-        self.n_incomplete += len(exact) - encoded.n_outliers
-        self.part_outliers += encoded.n_outliers
-        self.error += encoded.error
-
-    def _commit(self, X: xr.DataArray) -> None:
+    def write(self, X: xr.DataArray) -> None:
+        """Store X after what is there, and make it part of the archive."""
+        shape = self.coordinates.shape
+        length = 2 ** int(np.clip(np.log2(_RUN_VALUES / shape[-1]), 6, 14))
+        for slab in _slabs(X, self.coordinates.dims[0]):
+            spectra = Spectra.of(slab)
+            for start in range(0, spectra.n_pixels, length):
+                self._append(*self._encode(spectra.read(start, start + length)))
         self.coordinates.write(X, self.store)
-        rest = self.coordinates.shape[1:]
-        self.store.commit((self.n_pixels // math.prod(rest[:-1]), *rest), self.n_parts)
+        self.store.commit((self.n_pixels // math.prod(shape[1:-1]), *shape[1:]), self.n_parts)
         if not self.has_warned and self.n_incomplete > max(self.n_pixels // 4, 100):
             self.has_warned = True
             warnings.warn(
                 f"{self.n_incomplete} of {self.n_pixels} pixels miss some of their bands, and are "
                 "stored without compression. Drop such bands with BandSelector first.",
                 UserWarning,
-                stacklevel=4,
+                stacklevel=3,
             )
 
-    def write_whole(self, X: xr.DataArray) -> None:
-        """Fit to all of X and store it under one model, in two passes."""
-        self.model.fit(X)
-        codebook = self._plan()
-        size = codebook.chunk * max(
-            1, _VALUES_AT_ONCE // (codebook.chunk * self.coordinates.shape[-1])
-        )
-        for spectra in _in_memory(Spectra.of(X)):
-            for start in range(0, spectra.n_pixels, size):
-                stop = min(start + size, spectra.n_pixels)
-                self._append(codebook, codebook.encode(spectra, start, stop))
-        self._commit(X)
+    def _encode(self, pixels: Floats) -> tuple[Codebook, Encoded]:
+        with single_threaded_blas():  # or its idle threads spin beside the pool's and Zarr's
+            return self.encoder.encode(pixels.astype(self.dtype, copy=False))
 
-    def write_block(self, X: xr.DataArray) -> None:
-        """Learn from the next block of a stream and store it. Earlier blocks are not touched."""
-        self.coordinates.check(X)
-        X = X.compute()
-        spectra = Spectra.of(X)
-        if spectra.dtype.itemsize > self.dtype.itemsize:
-            raise ValueError(
-                f"A block holds {X.dtype} values, which the {self.dtype} of the first block cannot "
-                "keep; give all blocks one type."
-            )
-        self.model.partial_fit(X)
-        self._append(*self._encode(spectra))
-        self._commit(X)
+    def _append(self, codebook: Codebook, encoded: Encoded) -> None:
+        codes, exact = encoded.codes, encoded.exact
+        if not self.n_parts:
+            self.store.begin(self.coordinates.description)
+        if codebook is not self.codebook:
+            self.store.append(f"basis-{self.n_parts}", codebook.basis, len(codes))
+            self.store.append("starts", np.array([self.n_pixels], np.int64), 1024)
+            self.store.arrays.pop(f"basis-{self.n_parts}")
+            self.store.arrays.pop(f"codes-{self.n_parts - 1}", None)
+            self.codebook = codebook
+            self.n_parts += 1
+        if len(exact):
+            slots = np.arange(self.n_exact, self.n_exact + len(exact)) + FIRST_EXACT
+            codes[0, codes[0] == FIRST_EXACT] = slots
+            if slots[-1] >= 2**32:
+                raise ValueError("An archive holds at most 4.29e9 exact pixels; start another.")
+            self.store.append("exact", exact, max(1, 2**15 // exact.shape[1]))
+        self.store.append(f"codes-{self.n_parts - 1}", codes, _chunk_length(*codes.shape), axis=1)
+        self.n_pixels += codes.shape[1]
+        self.n_exact += len(exact)
+        self.n_incomplete += int(np.count_nonzero(~np.isfinite(exact).all(axis=1)))
 
-    def _encode(self, spectra: Spectra) -> tuple[Codebook, Encoded]:
-        """Encode a block so that the error of the stream so far stays within what is allowed."""
-        old = self.codebook, self.codebook.encode(spectra, 0, spectra.n_pixels)
-        n_seen = self.model.n_samples_seen_
-        if n_seen < _MIN_MODELED_PIXELS:
-            return old
-        # A codebook costs as much as `rank` exact pixels, so it is renewed only when that pays.
-        is_stale = n_seen > 2 * self.seen_at_start or self.part_outliers + old[1].n_outliers > 8 * (
-            self.codebook.rank + 1
-        )
-        if not is_stale and self.error + old[1].error <= self.allowed:
-            return old
-        codebook = self._plan()
-        room = self.allowed - self.error
-        if not is_stale and old[1].error <= room:
-            return old
-        most = min(self.model.max_components or spectra.n_bands, len(codebook.model.axes))
-        encoded = codebook.encode(spectra, 0, spectra.n_pixels)
-        while encoded.error > room and codebook.rank < most:
-            codebook = replace(codebook, rank=min(most, codebook.rank + 1 + codebook.rank // 8))
-            encoded = codebook.encode(spectra, 0, spectra.n_pixels)
-        if not is_stale and encoded.error > max(room, 0.9 * old[1].error):
-            return old  # max_components puts the target out of reach
-        self.seen_at_start = n_seen
-        return codebook, encoded
+
+def _chunk_length(n_rows: int, n_pixels: int) -> int:
+    """Return a length that fits runs of `n_pixels`, since a run rewrites an unfinished chunk."""
+    least, most = min(4096, 2**17 // n_rows), min(2**14, 2**20 // n_rows)
+    if n_pixels < least:
+        return n_pixels * math.ceil(least / n_pixels)
+    return math.ceil(n_pixels / 2.0 ** max(0, math.ceil(math.log2(n_pixels / most))))
