@@ -19,7 +19,7 @@ _RUN_VALUES, _DASK_VALUES = 2**22, 2**25  # how many are encoded, and computed, 
 
 
 def _slabs(X: xr.DataArray, dim: object) -> Iterator[xr.DataArray]:
-    """Compute a Dask array in slabs along `dim`, each chunk once where it is small."""
+    """Cut a Dask array into slabs along `dim`, between its chunks where they are small."""
     if X.chunks is None:
         yield X
         return
@@ -28,7 +28,7 @@ def _slabs(X: xr.DataArray, dim: object) -> Iterator[xr.DataArray]:
     while start < X.sizes[dim]:
         within = edges[(edges > start) & (edges <= start + most)]
         stop = int(within[-1]) if len(within) else start + most
-        yield X.isel({dim: slice(start, stop)}).compute()
+        yield X.isel({dim: slice(start, stop)})
         start = stop
 
 
@@ -60,11 +60,8 @@ class Writer:
     def write(self, X: xr.DataArray) -> None:
         """Store X after what is there, and make it part of the archive."""
         shape = self.coordinates.shape
-        length = 2 ** int(np.clip(np.log2(_RUN_VALUES / shape[-1]), 6, 14))
         for slab in _slabs(X, self.coordinates.dims[0]):
-            spectra = Spectra.of(slab)
-            for start in range(0, spectra.n_pixels, length):
-                self._append(*self._encode(spectra.read(start, start + length)))
+            self._write_runs(Spectra.of(slab if slab.chunks is None else slab.compute()))
         self.coordinates.write(X, self.store)
         self.store.commit((self.n_pixels // math.prod(shape[1:-1]), *shape[1:]), self.n_parts)
         if not self.has_warned and self.n_incomplete > max(self.n_pixels // 4, 100):
@@ -75,6 +72,11 @@ class Writer:
                 UserWarning,
                 stacklevel=3,
             )
+
+    def _write_runs(self, spectra: Spectra) -> None:
+        length = 2 ** int(np.clip(np.log2(_RUN_VALUES / spectra.n_bands), 6, 14))
+        for start in range(0, spectra.n_pixels, length):
+            self._append(*self._encode(spectra.read(start, start + length)))
 
     def _encode(self, pixels: Floats) -> tuple[Codebook, Encoded]:
         with single_threaded_blas():  # or its idle threads spin beside the pool's and Zarr's
