@@ -98,6 +98,8 @@ class Packing:
     no_pixel: tuple[float, ...]
     good: Bools
 
+    dtype_for = staticmethod(working_dtype)
+
     @staticmethod
     def no_data_of(attrs: Mapping[Any, Any]) -> list[float]:
         """Return the no-data values that some attributes declare, other than NaN."""

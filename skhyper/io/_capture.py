@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -175,16 +174,15 @@ def read_capture(
     images = {role: _open_reference(header, raw) for role, header in headers.items()}
     white, dark = images["white"], images.get("dark")
     if dark is None:
-        warnings.warn(f"{scan} has no dark reference beside it; dark is None.", stacklevel=2)
+        warn(f"{scan} has no dark reference beside it; dark is None.")
 
     gain = np.nan_to_num(_exposure(scan, raw) / _exposure(headers["white"], white), nan=1.0)
     # A camera reports the same setting a little differently from one recording to the next.
     rescaled = not np.allclose(gain, 1, rtol=1e-3)
     if rescaled:
-        warnings.warn(
+        warn(
             f"The scan was exposed {gain[np.abs(gain - 1).argmax()]:.4g} times as long as "
             f"{headers['white'].name}; the white reference is scaled to match.",
-            stacklevel=2,
         )
     if rescaled or "white dark" in images:
         signal = white.values.astype(np.float64) - _level(images.get("white dark", dark), white)

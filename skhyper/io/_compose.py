@@ -1,13 +1,12 @@
 """Coordinates and attributes as the text of an ENVI header."""
 
 import textwrap
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from skhyper._core import WAVENUMBERS, Bands
+from skhyper._core import Bands, warn
 
 from ._header import DATA_TYPES, LAYOUT_KEYS, TEXT_KEYS, HeaderError, Layout, normal_key, number
 from ._metadata import SCALING_KEYS, SPECTRAL_KEYS
@@ -15,7 +14,7 @@ from ._metadata import SCALING_KEYS, SPECTRAL_KEYS
 Entries = dict[str, Any]
 
 _TYPE_CODES = {name: code for code, name in DATA_TYPES.items()}
-_UNIT_NAMES = {"nm": "Nanometers", WAVENUMBERS: "Wavenumber"}
+_UNIT_NAMES = {"nm": "Nanometers", "1/cm": "Wavenumber"}
 _BAND_KEYS = {"good_band": "bbl", "band_name": "band names", "band_center": "wavelength"}
 # Attributes under these names would contradict the binary or the coordinates.
 _RESERVED_KEYS = (
@@ -132,10 +131,9 @@ def header_text(layout: Layout, file_type: str, entries: Entries) -> str:
     entries = dict(zip(LAYOUT_KEYS, base, strict=True)) | entries
     formatted = {key: _format(key, value) for key, value in entries.items()}
     if altered := [key for key, (_, changed) in formatted.items() if changed]:
-        warnings.warn(
+        warn(
             f"ENVI cannot hold some characters in {', '.join(altered)}: braces were written as "
             "parentheses, commas within list items as semicolons, and line breaks as spaces.",
-            stacklevel=3,
         )
     header = "ENVI\n" + "".join(f"{key} = {text}\n" for key, (text, _) in formatted.items())
     try:

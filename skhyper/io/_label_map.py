@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from skhyper._core import Array, label_table
+from skhyper._core import Array, Legend
 
 from ._compose import Entries
 
@@ -79,7 +79,7 @@ def classification(labels: Array, entries: Entries) -> tuple[Array, Entries]:
     elif np.ma.is_masked(labels):
         if not isinstance(fill, numbers.Integral):
             classes = np.unique(np.ma.compressed(labels))
-            fill = label_table(classes)[-1] if len(classes) else 0
+            fill = Legend.table(classes)[-1] if len(classes) else 0
         labels = np.ma.filled(labels.astype(np.int64), fill)
     labels = _narrowed(np.ma.getdata(labels))
     if isinstance(fill, numbers.Real):

@@ -1,7 +1,6 @@
 """Header fields as the coordinates and attributes of a DataArray."""
 
 import re
-import warnings
 from typing import Any
 
 import numpy as np
@@ -72,11 +71,10 @@ def _interpret(
     too_long = factor == 1e3 and np.median(centers) > 300
     too_short = factor == 1.0 and centers.min() > 0.2 and centers.max() < 20 and (centers % 1).any()
     if not trusted and (too_long or too_short):
-        warnings.warn(
+        warn(
             f"The header gives wavelengths from {centers.min():g} to {centers.max():g} in "
             f"{unit!r}; they are taken as {'nanometers' if too_long else 'micrometers'}. "
             "Pass units= to settle it.",
-            stacklevel=5,
         )
         return likely, {"units": "nm", "assumed": 1}
     return factor, {"units": "nm"}

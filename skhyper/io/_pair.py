@@ -12,7 +12,6 @@ import errno
 import os
 import shutil
 import uuid
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -92,10 +91,9 @@ def find_pair(path: Path) -> tuple[Path, Path]:
         tried = ", ".join(name.name for name in names)
         raise FileNotFoundError(f"The ENVI header of {path} is absent; tried {tried}.")
     if aside:
-        warnings.warn(
+        warn(
             f"A write to {header} did not finish, so the earlier files are read from "
             f"{_staging(header)}. Move them back, or write the file again.",
-            stacklevel=3,
         )
 
     def exists(name: str) -> bool:

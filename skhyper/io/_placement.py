@@ -3,12 +3,11 @@
 import math
 import numbers
 import re
-import warnings
 from typing import Any
 
 import numpy as np
 
-from skhyper._core import Cube
+from skhyper._core import Cube, warn
 
 from ._compose import Entries
 
@@ -86,9 +85,8 @@ def placed(entries: Entries, X: Cube, dims: tuple[Any, ...]) -> Entries:
         placement = _of_window(entries, rows, cols)
     stated = [key for key in _PLACEMENT_KEYS if key in entries or key == "map info"]
     if lost := [key for key in stated if key not in placement]:
-        warnings.warn(
+        warn(
             f"The header leaves out {', '.join(lost)}, which no longer fit the selected pixels. "
             "Map information follows evenly spaced pixels that are not flipped or turned.",
-            stacklevel=4,
         )
     return {key: value for key, value in entries.items() if key not in lost} | placement

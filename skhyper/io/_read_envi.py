@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -62,10 +61,9 @@ def _check_size(binary: Path, layout: Layout) -> None:
     )
     if found < layout.file_size:
         raise ValueError(f"{binary} is truncated, or its header is wrong: {sizes}.")
-    warnings.warn(
+    warn(
         f"{binary} is longer than its header says: {sizes}. The rest is not read; "
         "check the sizes, data type and header offset.",
-        stacklevel=3,
     )
 
 
@@ -156,7 +154,7 @@ def read_envi(
         result.encoding["n_bands"] = sizes["band"]
     if chunks is None:
         return result
-    from skhyper._core import require
+    from skhyper._core import require  # keep
 
     require("dask.array", "scale")
     if not isinstance(chunks, Mapping):

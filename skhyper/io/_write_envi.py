@@ -10,20 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from skhyper._core import (
-    Array,
-    Bands,
-    Cube,
-    check_choice,
-    is_dask,
-    is_dataarray,
-    is_dataframe,
-    map_attrs,
-    ordered_dims,
-    run_parallel,
-    unpack,
-    working_dtype,
-)
+from skhyper._core import Array, Bands, Cube, Packing, check_choice, containers, run_parallel
 
 from ._compose import Entries, attribute_entries, band_entries, for_bands, header_text
 from ._header import AXES, MAX_HEADER_BYTES, Layout
@@ -54,7 +41,7 @@ class _Content:
 
 def _is_band(X: Cube) -> bool:
     """Tell whether a map holds measurements, such as ``cube[..., 5]``, as opposed to labels."""
-    if X.dtype.kind not in "iu" or not is_dataarray(X):
+    if X.dtype.kind not in "iu" or not containers.is_dataarray(X):
         return X.dtype.kind in "fc"
     if "class_names" in X.attrs or "fill" in X.attrs:
         return False
@@ -66,9 +53,9 @@ def _is_band(X: Cube) -> bool:
 def _map(X: Cube, entries: Entries) -> _Content:
     if not _is_band(X):
         entries.pop("default bands", None)
-        labels, entries = classification(np.asanyarray(X.compute() if is_dask(X) else X), entries)
+        labels, entries = classification(np.asanyarray(X.compute() if containers.is_dask(X) else X), entries)
         return _Content(_LABELS if "classes" in entries else _IMAGE, labels, entries)
-    if is_dataarray(X):
+    if containers.is_dataarray(X):
         scalars = (X.coords[name] for name in _BAND_COORDS if name in X.coords)
         coords = {one.name: (one.values[None], one.attrs) for one in scalars if not one.ndim}
         entries |= band_entries(Bands(1, coords))
@@ -78,15 +65,15 @@ def _map(X: Cube, entries: Entries) -> _Content:
 
 def _is_map(X: Cube) -> bool:
     """Tell whether X has one value for each pixel of an image, as opposed to being a table."""
-    if is_dataarray(X):
+    if containers.is_dataarray(X):
         spectral = "wavelength" in X.coords and X.coords["wavelength"].ndim > 0
         return X.ndim == 2 and not spectral and {"band", "wavelength"}.isdisjoint(X.dims)
-    return not is_dataframe(X) and X.ndim == 2
+    return not containers.is_dataframe(X) and X.ndim == 2
 
 
 def _content(X: Cube) -> _Content:
     """Sort X into image, label map or library, and gather its metadata."""
-    if not (hasattr(X, "shape") or is_dataframe(X)):
+    if not (hasattr(X, "shape") or containers.is_dataframe(X)):
         X = np.asarray(X)
     if len(X.shape) not in (2, 3) or 0 in X.shape:
         raise ValueError(
@@ -94,28 +81,28 @@ def _content(X: Cube) -> _Content:
             "cols) or a library (spectra, bands), none of them empty. Write a video frame by frame."
         )
     entries: Entries = {}
-    if is_dataarray(X):
+    if containers.is_dataarray(X):
         for down, across in [("row", "col"), ("y", "x")]:
             if {down, across} <= set(X.dims) and X.dims.index(across) < X.dims.index(down):
                 X = X.transpose(down, across, ...)
-        entries = attribute_entries(map_attrs(X))
+        entries = attribute_entries(dict(getattr(X, 'attrs', {})))
         if "data_ignore_value" in X.encoding and X.dtype.kind == "f":
             entries.setdefault("data ignore value", math.nan)
         if X.ndim == 3 or _is_map(X):
-            entries = placed(entries, X, (X.dims if X.ndim == 2 else ordered_dims(X))[:2])
+            entries = placed(entries, X, (X.dims if X.ndim == 2 else containers.ordered_dims(X))[:2])
         else:
             entries.pop("map info", None)
     if _is_map(X):
         return _map(X, entries)
-    if not is_dataframe(X) and X.dtype.kind == "c":
+    if not containers.is_dataframe(X) and X.dtype.kind == "c":
         raise ValueError(f"X holds {X.dtype} values; write real numbers, such as abs(X).")
-    data, bands = unpack(X)
+    data, bands = containers.unpack(X)
     entries = for_bands(entries, bands.n) | band_entries(bands)
     if data.ndim == 3:
         return _Content(_IMAGE, data, entries)
-    names = getattr(X, "index", None) if is_dataframe(X) else None
-    if is_dataarray(X):
-        labels = (name for name in ("name", ordered_dims(X)[0]) if name in X.coords)
+    names = getattr(X, "index", None) if containers.is_dataframe(X) else None
+    if containers.is_dataarray(X):
+        labels = (name for name in ("name", containers.ordered_dims(X)[0]) if name in X.coords)
         names = next((X.coords[name].values for name in labels), None)
     names = range(data.shape[0]) if names is None else np.atleast_1d(names)
     entries.setdefault("spectra names", [str(name) for name in names])
@@ -124,8 +111,8 @@ def _content(X: Cube) -> _Content:
 
 def _stored_dtype(data: Any) -> np.dtype[Any]:
     dtype = np.dtype(_WIDENED.get(data.dtype.name, data.dtype))
-    if np.ma.is_masked(data) or (is_dask(data) and np.ma.isMaskedArray(data._meta)):
-        dtype = working_dtype(dtype)
+    if np.ma.is_masked(data) or (containers.is_dask(data) and np.ma.isMaskedArray(data._meta)):
+        dtype = Packing.dtype_for(dtype)
     if dtype.kind not in "iuf" or dtype.itemsize > 8:
         raise ValueError(f"X holds {dtype} values; ENVI needs real numbers of up to 64 bits.")
     return dtype.newbyteorder("<")
@@ -136,9 +123,9 @@ def _check_scale(data: Any, entries: Entries) -> None:
     scale = entries.get("reflectance scale factor")
     if data.dtype.kind != "f" or not (isinstance(scale, numbers.Real) and float(scale) >= 100):
         return
-    if not (isinstance(data, np.ndarray) or is_dask(data)):  # as it stands in its file
+    if not (isinstance(data, np.ndarray) or containers.is_dask(data)):  # as it stands in its file
         return
-    tops = np.cumsum([0, *data.chunks[0]]) if is_dask(data) else range(len(data) + 1)
+    tops = np.cumsum([0, *data.chunks[0]]) if containers.is_dask(data) else range(len(data) + 1)
     highest = 0.0
     for top, bottom in itertools.pairwise(tops):  # stored counts end this at the first line
         highest = np.fmax.reduce(np.asarray(data[top:bottom]), axis=None, initial=highest)
@@ -267,4 +254,4 @@ def write_envi(path: str | os.PathLike[str], X: Cube, *, interleave: str = "bil"
     suffix = ".sli" if content.file_type == _LIBRARY else ".img"
     with replacing(Path(path).expanduser(), suffix, layout.file_size) as (header, binary):
         header.write_bytes(text)
-        (_write_chunks if is_dask(data) else _write_lines)(binary, layout, data)
+        (_write_chunks if containers.is_dask(data) else _write_lines)(binary, layout, data)

@@ -25,7 +25,6 @@ from skhyper._core import (
     Plan,
     Spectra,
     fitting,
-    get_config,
     valid_pixels,
 )
 

@@ -288,7 +288,7 @@ def run(
     steps: list[Any],
     method: str,
     X: Cube,
-    options: Options = Options(),  # noqa: B008
+    options: Options = Options(),
     plans: dict[str, Plan] | None = None,
 ) -> Cube:
     """Return `method` of the last step, after `transform` of the others; `plans` is a cache."""

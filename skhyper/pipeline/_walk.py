@@ -83,7 +83,7 @@ def steps_of(model: Any) -> list[Any]:
 
 
 def _estimators_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple | dict) or getattr(value, "dtype", None) == object:
+    if isinstance(value, list | tuple | dict) or (isinstance(value, np.ndarray) and value.dtype == object):
         items = value.values() if isinstance(value, dict) else value
         for item in np.ravel(value) if hasattr(value, "dtype") else items:
             yield from _estimators_in(item)

@@ -9,21 +9,7 @@ from skimage.filters import threshold_otsu
 from skimage.measure import label
 from skimage.morphology import dilation, erosion, footprint_rectangle
 
-from skhyper._core import (
-    Bools,
-    Cube,
-    Floats,
-    Ints,
-    Legend,
-    Spectra,
-    SpectralEstimator,
-    check_choice,
-    check_number,
-    containers,
-    fitting,
-    map_pixels,
-    warn,
-)
+from skhyper._core import Bools, Cube, Floats, Ints, Legend, Spectra, SpectralEstimator, check_choice, check_number, containers, fitting, map_pixels, warn
 from skhyper.preprocessing import SpectralIndex
 
 # The gap between the medians of Otsu's two groups, over the sum of their interquartile ranges, is
@@ -142,7 +128,7 @@ class ObjectSegmenter(SpectralEstimator):
         self.wavelengths = wavelengths
 
     def _index_of(self, spectra: Spectra) -> Floats:
-        stage = cast("Stage", self.index_._stage("transform")).quiet()
+        stage = cast("Any", self.index_._stage("transform")).quiet()
         values = np.asarray(map_pixels(replace(spectra, cleared=None), stage))
         return values.reshape(spectra.n_frames, *spectra.shape[-2:])
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..._core import NO_DATA_ATTRS, Array, Cube, as_spectra, is_dataarray, ordered_dims
+from skhyper._core import Array, Cube, Packing, as_spectra, containers, warn
+
 from ._store import Store, open_array
 
 _OUTER_DIM = {2: "row", 3: "frame"}
@@ -19,7 +19,7 @@ _UNIT_ATTRS = ("units", "reflectance_scale_factor", "scale_factor", "add_offset"
 
 def as_dataarray(X: Cube) -> xr.DataArray:
     """Return X as a DataArray, without reading it. A DataFrame's labels become coordinates."""
-    if is_dataarray(X):
+    if containers.is_dataarray(X):
         stacks = [dim for dim in X.dims if dim in X.xindexes and X.xindexes.is_multi(dim)]
         return X.reset_index(stacks) if stacks else X  # type: ignore[no-any-return]
     out = as_spectra(X)
@@ -61,7 +61,7 @@ def _json_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
             out[str(name)] = json.loads(json.dumps(value, default=_plain))
         except (TypeError, ValueError):
             message = f"The attribute {name!r} has no form in JSON and is stored as text."
-            warnings.warn(message, UserWarning, stacklevel=2)
+            warn(message)
             out[str(name)] = str(value)
     return out
 
@@ -82,12 +82,12 @@ class Coordinates:
     """The labels of the first block, which later blocks extend along its first dimension."""
 
     def __init__(self, X: xr.DataArray) -> None:
-        self.dims = ordered_dims(X)
+        self.dims = containers.ordered_dims(X)
         self.shape = tuple(X.sizes[dim] for dim in self.dims)
         self.coords = self._coords(X)
         self.units = {key: X.attrs.get(key) for key in _UNIT_ATTRS}
         # No-data values are stored as NaN, so their number no longer means anything.
-        attrs = {key: value for key, value in X.attrs.items() if key not in NO_DATA_ATTRS}
+        attrs = {key: value for key, value in X.attrs.items() if key not in Packing.KEYS}
         self.description = {
             "name": None if X.name is None else str(X.name),
             "dims": [str(dim) for dim in self.dims],
@@ -108,7 +108,7 @@ class Coordinates:
 
     def check(self, X: xr.DataArray) -> None:
         """Refuse a block that does not continue the first one."""
-        dims = ordered_dims(X)
+        dims = containers.ordered_dims(X)
         shape = tuple(X.sizes[dim] for dim in dims)
         if (dims, shape[1:]) != (self.dims, self.shape[1:]):
             raise ValueError(
