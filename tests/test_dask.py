@@ -110,7 +110,8 @@ def test_a_spatial_filter_has_no_seams(client, path):
 
 
 def test_a_search_runs_on_the_workers(client, path):
-    X, y = sh.labeled_pixels(sh.read_envi(path, chunks=8), LABELS)
+    with pytest.warns(sh.SkhyperWarning, match="4 labeled pixels are missing"):
+        X, y = sh.labeled_pixels(sh.read_envi(path, chunks=8), LABELS)
     scoring = {"accuracy": "accuracy", "process": lambda *_: os.getpid()}
     cv = sh.SpatialBlockKFold(2)
     search = GridSearchCV(

@@ -64,10 +64,9 @@ def _unnamed_axis(coords: Coords, attrs: Mapping[Any, Any], n: int) -> tuple[Arr
     """Return the band centers and unit that the ``band`` coordinate or GDAL's names hold."""
     if "band" in coords and coords["band"][0].dtype.kind in "fiu":
         numbers, unit = coords["band"][0], coords["band"][1].get("units")
-        counts = are_positions(numbers) or (np.diff(numbers) == 1).all()
         if parse_unit(str(unit or ""))[0] in ("nm", WAVENUMBERS):
             return numbers, unit
-        if numbers.dtype.kind == "f" and not counts:
+        if numbers.dtype.kind == "f" and not are_positions(numbers):
             return numbers, None
     names = attrs.get("long_name")
     found = axis_of_names(names) if isinstance(names, tuple) else None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ._checks import warn
 from ._types import Floats
 from ._units import WAVENUMBERS, are_positions, parse_unit
 
@@ -17,18 +18,26 @@ _COUNTING = re.compile(r"(|x|v|b|band|ch|channel)[ _.-]?", re.IGNORECASE)
 _UNNAMED = re.compile(r"Unnamed: \d+|_duplicated_\d+|")  # pandas' and polars' for an empty cell
 
 
+def _pattern(prefix: str, suffix: str) -> tuple[str, str | None]:
+    """Return the text around a number, and its unit; beside a unit the other text is no matter."""
+    for text in (suffix, prefix):
+        if "__" not in prefix and parse_unit(text)[0] in ("nm", WAVENUMBERS):
+            return "", text.strip(" _()[]")
+    return prefix + suffix, None
+
+
 @functools.lru_cache(maxsize=16)
 def _parse(labels: tuple[Any, ...]) -> tuple[Floats | None, str | None, list[Any]]:
     """Return the numbers of the commonest pattern, their unit, and the labels that differ."""
     found = [_LABEL.fullmatch(str(label).strip()) for label in labels]
-    patterns = Counter((match[1], match[3]) for match in found if match)
-    (prefix, suffix), count = patterns.most_common(1)[0] if patterns else (("", ""), 0)
-    shares = [bool(match and (match[1], match[3]) == (prefix, suffix)) for match in found]
+    patterns = [_pattern(match[1], match[3]) if match else None for match in found]
+    commonest = Counter(filter(None, patterns)).most_common(1)
+    (prefix, unit), count = commonest[0] if commonest else (("", None), 0)
+    shares = [pattern == (prefix, unit) for pattern in patterns]
     if 2 * count <= len(labels):
         return None, None, []
     texts = [match[2] for match, own in zip(found, shares, strict=True) if match and own]
     numbers = np.array([float(text.replace(",", ".")) for text in texts])
-    unit = next((u for u in (suffix, prefix) if parse_unit(u)[0] in ("nm", WAVENUMBERS)), None)
     others = [label for label, own in zip(labels, shares, strict=True) if not own]
     is_axis = unit is not None or not are_positions(numbers)
     # Derived features, such as "gain" beside "baseline0", or a FeatureUnion's, are no strays.
@@ -64,6 +73,13 @@ def check_columns(labels: Any, index: Any = None) -> None:
         raise ValueError(
             f"The columns of X are bands but for {others[:8]}, which would be treated as bands "
             "too. Drop them with X.drop(columns=...), or pass X.to_numpy() to use them."
+        )
+    axis = axis_of_columns(labels)[0]
+    steps = np.abs(np.diff(axis)) if axis is not None and len(axis) >= 10 else np.zeros(1)
+    if far := [names[end] for end in (0, -1) if steps[end] > 50 * np.median(steps) > 0]:
+        warn(
+            f"The columns {far} of X lie far from all other bands. If they hold a target or an id "
+            "under a placeholder number, drop them with X.drop(columns=...)."
         )
 
 

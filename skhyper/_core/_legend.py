@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -77,6 +77,9 @@ class Legend:
     unknown : label or None
         The value of pixels that a model has rejected.
     """
+
+    UNKNOWN_NAME: ClassVar[str] = "Unknown"
+    UNKNOWN_COLOR: ClassVar[str] = "#ff00ff"
 
     names: dict[Any, str] = field(default_factory=dict)
     colors: dict[Any, str] = field(default_factory=dict)

@@ -23,7 +23,6 @@ from ._windows import Stored, around, at_hand, bind, fill_strips, output_for
 from .containers import is_dataarray
 
 _SAMPLE_SIZE = 16
-UNKNOWN_NAME, UNKNOWN_COLOR = "Unknown", "#ff00ff"
 
 
 def _inspected(spectra: Spectra, stage: Stage, out: Array, first: int, loop: Loop) -> Counter[str]:
@@ -87,14 +86,17 @@ class Plan:
         bands, is_table = self._given
         return self.reusable and is_table == spectra.is_table and _same(bands, spectra.bands)
 
+    def next_step(self) -> None:
+        """Do what a skhyper step does as it reads the image that the one before it gave."""
+        if self.stages and not self.spectra.is_table and self.bands is not None:
+            if (index := border_bands(self.bands.good)) is not None:
+                self.stages.append(Borders(index, self.bands.n))
+
     def add(self, stage: Stage, bands: Bands | None = None, *, same_values: bool = False) -> None:
         """Add a step's stage, whose output has `bands`; by default they are just numbered."""
         parts = list(Chain([stage]).stages)
         if self._mixed and isinstance(parts[0], Pick | Use):
             parts[0] = parts[0].as_affine()
-        if self.stages and not self.spectra.is_table and self.bands is not None:
-            if (index := border_bands(self.bands.good)) is not None:
-                self.stages.append(Borders(index, self.bands.n))
         self.stages += parts
         self._mixed = not stage.bandwise or (self._mixed and same_values)
         self.same_values &= same_values
@@ -223,8 +225,8 @@ class Plan:
         if self.classes.dtype.kind not in "OSU":
             names = names or {int(label): str(int(label)) for label in self.classes}
             names = {label: name for label, name in names.items() if label < self.unknown}
-            names |= {self.unknown: UNKNOWN_NAME}
-            colors = colors and colors | {self.unknown: UNKNOWN_COLOR}
+            names |= {self.unknown: Legend.UNKNOWN_NAME}
+            colors = colors and colors | {self.unknown: Legend.UNKNOWN_COLOR}
         return replace(legend, names=names, colors=colors, unknown=self.unknown)
 
     def released(self) -> "Plan":

@@ -45,8 +45,10 @@ class _ConfiguredOutput(TransformerMixin):
         """Return a table as `set_output` asks, with its labels; an image has no such form."""
         if len(result.shape) != 2:
             return result
-        out = _ConfiguredOutput.transform(self, X, result)
-        return label_frame(out, result) if is_dataarray(result) and is_pandas(out) else out
+        if not is_dataarray(result):
+            return _ConfiguredOutput.transform(self, X, result)
+        out = _ConfiguredOutput.transform(self, X, data := result.data)  # polars takes no DataArray
+        return result if out is data else label_frame(out, result) if is_pandas(out) else out
 
 
 def _names(bands: Bands, otherwise: Array) -> Array:

@@ -35,7 +35,9 @@ def parse_unit(spelling: str) -> tuple[str | None, float]:
 
 def are_positions(numbers: Floats) -> bool:
     """Tell whether numbers without a unit count the bands, also where some have been dropped."""
-    return bool(0 <= numbers.min() < 100 and not (numbers % 1).any())
+    if numbers.min() < 0 or (numbers % 1).any():
+        return False
+    return bool(np.sort(numbers)[:2].max() < 100)  # one low number may be a placeholder
 
 
 def conversion(centers: Floats, spelling: object) -> tuple[str, float]:

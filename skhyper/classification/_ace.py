@@ -38,7 +38,7 @@ def _coherence(values: Floats, n_axes: int, signed: bool, out: Floats) -> None:
             along += values[pixel, k] * values[pixel, k]
         for k in range(split, np.uintp(values.shape[1])):
             total += values[pixel, k] * values[pixel, k]
-        score = 0.0 if total == 0 else along / total
+        score = 0.0 if total < 1e-12 else along / total  # the mean itself points nowhere
         score = 1.0 if score > 1 else score  # rounding; min() would lose NaN
         out[pixel] = -score if signed and values[pixel, 0] < 0 else score
 

@@ -72,9 +72,12 @@ class CompiledPipeline(BaseEstimator):
         plans = self._plans[getattr(X, "ndim", 2) == 2]
         return run(self._steps, method, X, plans=plans)
 
-    def _extend(self, plan: Plan, method: str) -> bool:
-        """Add the model to the plan of an estimator that holds it; False if it must run whole."""
-        return not extend(plan, self._steps, method)
+    def _extend(self, plan: Plan, method: str, *, vouched: bool = False) -> bool:
+        """Add the model to the plan of an estimator that holds it; False if it must run whole.
+
+        `vouched` says that each of its steps treats each pixel on its own.
+        """
+        return not extend(plan, self._steps, method, vouched=vouched)
 
     @_last_step_has("predict")  # type: ignore[untyped-decorator]
     def predict(self, X: Cube) -> Cube:

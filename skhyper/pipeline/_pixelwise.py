@@ -28,7 +28,7 @@ from skhyper._core import (
     valid_pixels,
 )
 
-from ._foreign import Caller, Foreign, bands_after
+from ._foreign import Caller, Foreign, as_array, bands_after
 from ._run import extend
 from ._walk import Traits, steps_of
 
@@ -162,7 +162,7 @@ class Pixelwise(PixelTransformer):
             table, None if y is None else y[pixels], **params | per_pixel
         )
         if hasattr(inner, "transform"):
-            shape = np.shape(inner.transform(first))
+            shape = as_array(inner.transform(first), inner, "transform").shape
             if len(shape) != 2:
                 raise ValueError(
                     f"{type(inner).__name__}.transform must give a row for each pixel."

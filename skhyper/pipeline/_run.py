@@ -132,6 +132,7 @@ def extend(
     Return the steps that are left. `vouched` says that all treat each row on its own, and that
     they take no partly missing pixel. `n_outputs` is the width of a single step, if it is known.
     """
+    on_images = all(map(is_own, steps)) and not vouched  # stock steps pass only tables
     while steps:
         step, count = steps[0], 1
         call = method if len(steps) == 1 else "transform"
@@ -149,7 +150,8 @@ def extend(
                 count = by_block and _add_blockwise(plan, steps, method, vouched, n_outputs)
         if not count:
             break
-        steps = steps[count:]
+        if (steps := steps[count:]) and on_images:
+            plan.next_step()
     return steps
 
 

@@ -23,6 +23,7 @@ _JOINT_MODULES = (
     "sklearn.impute._iterative",
     "sklearn.neural_network._rbm",
 )
+_NO_PARTS = {"classes_", "cv_results_", "param_distributions", "param_grid"}
 _USED_IN_FIT = {"cv", "refit", "score_func", "scoring"}
 
 
@@ -83,18 +84,20 @@ def steps_of(model: Any) -> list[Any]:
 
 
 def _estimators_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple | dict) or (isinstance(value, np.ndarray) and value.dtype == object):
+    if isinstance(value, list | tuple | dict) or (
+        isinstance(value, np.ndarray) and value.dtype == object
+    ):
         items = value.values() if isinstance(value, dict) else value
         for item in np.ravel(value) if hasattr(value, "dtype") else items:
             yield from _estimators_in(item)
-    elif hasattr(type(value), "fit"):
+    elif hasattr(type(value), "fit") or hasattr(type(value), "predict_proba"):
         yield value
 
 
 def parts_of(step: Any) -> list[Any]:
     """Return the estimators directly within a step: its parameters, and their fitted clones."""
     state = getattr(step, "__dict__", {})
-    names = (name for name in state if name not in ("cv_results_", "param_grid", "classes_"))
+    names = (name for name in state if name[0] != "_" and name not in _NO_PARTS)
     return [part for name in names for part in _estimators_in(state[name]) if part is not step]
 
 

@@ -73,8 +73,8 @@ def look_up(name: Any) -> tuple[str, Index]:
             return f"r_{given:g}", Index((float(given),), np.positive)
         return f"nd_{given[0]:g}_{given[1]:g}", Index(tuple(given.tolist()), normalized_difference)
     raise ValueError(
-        f"The index {name!r} is invalid; choose one wavelength or a pair of wavelengths in nm, or "
-        f"one of {', '.join(map(repr, INDICES))}."
+        f"The index name={name!r} is invalid; choose one wavelength or a pair of wavelengths in "
+        f"nm, or one of {', '.join(map(repr, INDICES))}."
     )
 
 

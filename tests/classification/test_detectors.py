@@ -176,7 +176,7 @@ def test_small_angles_keep_their_digits_in_float32():
 
 def test_far_and_black_pixels_get_no_class():
     model = SpectralAngleClassifier(max_angle=0.2).fit([[1.0, 0.0], [0.0, 1.0]], [1, 2])
-    assert model.predict([[3, 0.3], [1, 1], [0.1, 2]]).tolist() == [1, 0, 2]
+    assert model.predict([[3, 0.3], [1, 1], [0.1, 2]]).tolist() == [1, model.unknown_, 2]
     assert_allclose(model.angles([[1, 1]]), np.pi / 4)
     with pytest.warns(UserWarning, match="1 pixels are zero"):
         assert model.predict([[0, 0], [1, 0]]).tolist() == [0, 1]

@@ -206,7 +206,7 @@ def test_bad_input():
         make_pipeline(StandardScaler(), ObjectClassifier(LDA())).fit(X, y)
     with pytest.raises(ValueError, match=r"Object 0 has more than one label \(as have 5 more"):
         model.fit(X, y, groups=X.object // 2)
-    with pytest.raises(ValueError, match=r"numbers >= 0.*skimage\.measure\.label"):
+    with pytest.raises(ValueError, match=r"bool values.*ndimage\.label"):
         model.predict(np.ones((2, 2, 4)), groups=np.eye(2, dtype=bool))
     with pytest.raises(ValueError, match="representation='median'"):
         ObjectClassifier(LDA(), representation="median").fit(X, y)

@@ -55,9 +55,9 @@ def test_a_class_whose_pixels_are_all_missing_is_reported():
         sh.labeled_pixels(CUBE.where(LABELS != 3), LABELS)
 
 
-def test_a_bare_map_that_is_mostly_zero_draws_a_warning(pines):
-    with pytest.warns(UserWarning, match="51% of the label map is 0"):
-        assert sh.CLDA().fit(pines[0], pines[1].values).classes_[0] == 0
+def test_a_bare_map_with_zero_beside_several_classes_is_refused(pines):
+    with pytest.raises(ValueError, match=r"background=0.*background=None"):
+        sh.CLDA().fit(pines[0], pines[1].values)
 
 
 def test_a_boolean_map_has_no_background_whatever_it_was_made_from(pines):

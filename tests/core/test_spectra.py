@@ -54,10 +54,9 @@ def test_a_dimension_named_wavelength_keeps_its_name_while_it_holds_wavelengths(
     assert sh.SNV().fit_transform(X[:, 0, 0]).dims == ("wavelength",)
 
 
-def test_micrometers_become_nanometers_and_unlabeled_ones_are_not_guessed():
+def test_micrometers_become_nanometers():
     X = xr.DataArray([[0.0, 1.0]], {"wavelength": ("band", [0.4, 0.5])}, ("pixel", "band"))
-    with pytest.raises(ValueError, match="micrometers"):
-        sh.BandSelector((400, 450)).fit(X)
+    assert sh.BandSelector((400, 450)).fit(X).wavelengths_.tolist() == [400, 500]
     X.wavelength.attrs["units"] = "µm"
     assert_allclose(sh.BandResampler([425]).fit_transform(X), 0.25)
 
@@ -77,14 +76,14 @@ def test_nullable_and_polars_frames():
 def test_attributes_of_the_stored_numbers_do_not_outlive_them():
     X = sh.as_spectra([[1, 2]]).assign_attrs(units="counts", data_ignore_value=0, sensor="FX10")
     assert sh.SNV().fit_transform(X).attrs == {"sensor": "FX10"}
-    assert sh.BandSelector().fit_transform(X).attrs == X.attrs
+    assert sh.BandSelector().fit_transform(X).attrs == {"units": "counts", "sensor": "FX10"}
 
 
 @pytest.mark.parametrize(
     ("X", "message"),
     [
         (np.ones(3), "Reshape your data"),
-        ("scan.hdr", "read_envi"),
+        ("scan.hdr", "open_cube"),
         (xr.Dataset({"counts": ("band", [1])}), "pick one of its variables"),
         (np.ones((1,) * 5), "expected \\(pixels, bands\\)"),
         (np.ones((2, 2), complex), "Complex"),
@@ -153,8 +152,8 @@ def test_empty_dask_chunks_are_passed_over():
     )
 
 
-def test_a_label_column_under_a_placeholder_number_is_refused():
+def test_a_label_column_under_a_placeholder_number_is_named():
     frame = pd.DataFrame(np.eye(21), columns=["99", *map(str, range(955, 1055, 5))])
     for call in (sh.SNV().fit, sh.as_spectra):
-        with pytest.raises(ValueError, match=r"but for \['99'\]"):
+        with pytest.warns(sh.SkhyperWarning, match=r"columns \['99'\]"):
             call(frame)

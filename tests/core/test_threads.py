@@ -13,7 +13,8 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import skhyper as sh
-from skhyper._core import _threads, n_threads, run_parallel
+from skhyper._core import _threads, run_parallel
+from skhyper._core._threads import n_threads
 
 
 def thread_of(item):
@@ -40,7 +41,7 @@ def test_the_pool_obeys_threadpoolctl_and_nested_loops_stay_on_their_thread():
 
 
 def test_the_pool_obeys_omp_num_threads():
-    code = "from skhyper._core import n_threads; print(n_threads())"
+    code = "from skhyper._core._threads import n_threads; print(n_threads())"
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment).strip() == b"1"
 

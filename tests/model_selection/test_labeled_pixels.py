@@ -57,7 +57,8 @@ def test_backgrounds():
 def test_missing_pixels_are_left_out():
     cube = np.ma.array(CUBE.copy())
     cube[0, 1, 0], cube[1, 0, 3] = np.inf, np.ma.masked
-    X, y = sh.labeled_pixels(cube, LABELS)
+    with pytest.warns(sh.SkhyperWarning, match="^2 labeled pixels are missing"):
+        X, y = sh.labeled_pixels(cube, LABELS)
     assert (y.tolist(), X.col.values.tolist()) == ([2, 1], [2, 2])
     assert_array_equal(X, CUBE[:, 2])
 
@@ -113,7 +114,6 @@ def on_grid(values, y):
 @pytest.mark.parametrize(
     ("image", "labels", "objects", "message"),
     [
-        (CUBE, np.minimum(LABELS, 1), None, "only the class 1 is left.*background=None"),
         (CUBE, 0 * LABELS, None, "No pixel has a label"),
         (CUBE, LABELS, 0 * LABELS, "No pixel inside an object"),
         (CUBE, LABELS.T, None, r"labels has the shape \(3, 2\)"),

@@ -15,7 +15,7 @@ from sklearn.preprocessing import MinMaxScaler, Normalizer, RobustScaler, Standa
 from sklearn.svm import SVC, LinearSVC, NuSVC
 
 import skhyper as sh
-from skhyper.pipeline._plan import make_plan
+from skhyper._core import Affine
 
 METHODS = ("predict", "predict_proba", "decision_function", "transform")
 
@@ -68,11 +68,18 @@ def test_compiled_results_equal_the_pipelines(table, steps, two_classes):
     assert_same_results(model, X)
 
 
-def test_counts_become_classes_through_one_matrix(table):
+def test_counts_become_classes_through_one_matrix(table, monkeypatch):
     steps = [sh.ReflectanceCalibrator(9000, 100), sh.SavGol(), sh.EMSC(), sh.NAPCA(10), sh.CLDA()]
-    make_pipeline(*steps).fit(*table)
-    plan = make_plan(steps, "predict", steps[0]._bands_in_)
-    assert [stage.n_outputs for stage in plan.stage.stages] == [7, 6, None]
+    compiled, shapes, apply = (
+        sh.compile_pipeline(make_pipeline(*steps).fit(*table)),
+        [],
+        Affine.apply,
+    )
+    monkeypatch.setattr(
+        Affine, "apply", lambda self, *a: shapes.append(self.matrix.shape) or apply(self, *a)
+    )
+    compiled.predict(table[0][:10])
+    assert len(shapes) == 1
 
 
 def test_missing_pixels_the_gain_guard_and_calibration_by_column(pines):

@@ -85,9 +85,9 @@ def test_flat_and_dark_spectra_are_left_unscaled_with_one_warning(dtype):
     assert_allclose(out, [r, 0 * r, 0 * r], atol=1e-6)
 
 
-def test_a_reference_in_other_units_is_refused():
-    with pytest.raises(ValueError, match="other units"):
-        sh.EMSC(REFERENCE * 10000).fit([REFERENCE, REFERENCE * 1.2])
+def test_a_reference_in_other_units_is_reported():
+    with pytest.warns(sh.SkhyperWarning, match="^2 pixels.*other units"):
+        sh.EMSC(REFERENCE * 10000).fit_transform([REFERENCE, REFERENCE * 1.2])
 
 
 def test_dependent_spectra_are_an_error_and_too_few_bands_a_warning():

@@ -21,18 +21,19 @@ DOCUMENTED = dict(re.findall(r"^\s*``(\w+)`` +(.+?)  +\w", SpectralIndex.__doc__
 class AtAnyBands(SpectralIndex):
     """scikit-learn's checks bring any number of bands, and no wavelengths."""
 
-    def _fit(self, spectra, y):
+    def _start(self, X, y=None):
+        spectra = super()._start(X, y)
         if spectra.n_bands == 1:
             raise ValueError("n_features=1")
-        bands = Bands.at(np.linspace(670, 800, spectra.n_bands))
-        return super()._fit(spectra.with_bands(bands), y)
+        self.bands_in_ = Bands.at(np.linspace(670, 800, spectra.n_bands)).state()
+        return spectra.with_bands(self._bands_in)
 
 
 def test_scikit_learn_checks():
     check_estimator(AtAnyBands(), on_skip=None)
 
 
-@pytest.mark.parametrize("name", INDICES)
+@pytest.mark.parametrize("name", sorted(set(INDICES) - {"brightness"}))
 def test_each_index_is_its_documented_formula(name):
     wavelengths = np.arange(400, 1700, 3.7)
     X = np.random.default_rng(0).uniform(0.05, 0.9, (5, len(wavelengths)))
@@ -75,7 +76,7 @@ def test_it_reads_no_bad_band_and_bridges_no_gap():
     [
         ("ndvi", [550, 670, 750], "within 10 nm of 800 nm.*750 nm"),
         ("ndvi", [600, 740, 800], "within 10 nm of 670 nm"),
-        ("ndvi", [0.55, 0.67, 0.8], "micrometers"),
+        ("ndvi", [1, 2, 3], "only numbers up to 3"),
         ("ndvi", None, "needs wavelengths"),
         ((668, 672), [550, 670, 750], "cannot tell apart"),
         ("nvdi", [550, 670, 800], "name='nvdi' is invalid.*'ndvi'"),
@@ -92,13 +93,28 @@ def test_tolerance_admits_broad_bands():
     assert_allclose(model.fit_transform([[0.05, 0.1, 0.1, 0.1, 0.4]]), [[0.6]])
 
 
-def test_an_index_that_depends_on_the_scale_refuses_percent():
-    with pytest.raises(ValueError, match="savi needs reflectance from 0 to 1, but X reaches 50"):
+def test_an_index_that_depends_on_the_scale_warns_of_percent():
+    with pytest.warns(UserWarning, match="savi needs reflectance from 0 to 1, and 1 pixels"):
         SpectralIndex("savi", wavelengths=[670, 800]).fit_transform([[5, 50]])
 
 
 def test_missing_pixels_and_divisions_by_zero_give_nan():
-    X = [[0, 0.5, 1], [0, 0, 1], [0.2, 0.4, np.nan], [0.2, 0.4, 1]]
+    X = [[0, 0.5, 1], [0, 0, 1], [0.2, np.nan, 1], [0.2, 0.4, np.nan]]
     with pytest.warns(UserWarning, match="sr divides by zero in 2 pixels"):
         out = SpectralIndex("sr", wavelengths=[670, 800, 900]).fit_transform(X)
     assert_array_equal(out[:, 0], [np.nan, np.nan, np.nan, 2])
+
+
+def test_brightness_and_one_wavelength():
+    X = sh.as_spectra([[0.1, 0.3, 0.8]], wavelengths=[500, 510, 520])
+    assert_allclose(SpectralIndex("brightness").fit_transform(X), [[0.4]])
+    assert_allclose(SpectralIndex(505).fit_transform(X), [[0.2]])
+
+
+@pytest.mark.parametrize("declared", [{}, {"_FillValue": 0, "scale_factor": 1e-4}])
+def test_reading_two_bands_still_tells_a_dark_band_from_a_missing_pixel(declared):
+    counts = np.random.default_rng(0).integers(1, 4000, (3, 4, 61)).astype("u2")
+    counts[0, 0], counts[0, 1, 27], counts[0, 2, 1:] = 0, 0, 0
+    X = sh.as_spectra(counts, wavelengths=np.linspace(400, 1000, 61)).assign_attrs(declared)
+    out = SpectralIndex(670).fit_transform(X).values[0, :3, 0]
+    assert_array_equal(out, [np.nan, 0, 0])

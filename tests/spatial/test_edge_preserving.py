@@ -112,7 +112,7 @@ def test_strips_files_and_chunks_agree(pines, tmp_path, monkeypatch):
     assert whole.dtype == np.float32
     xr.testing.assert_identical(whole.wavelength, cube.wavelength)
     sh.write_envi(tmp_path / "cube.hdr", cube)
-    monkeypatch.setattr("skhyper._core._blocks.LAZY_BLOCK_VALUES", 1)
+    monkeypatch.setattr("skhyper._core._windows._STRIP_VALUES", 1)
     for source in (cube, sh.read_envi(tmp_path / "cube.hdr"), cube.chunk(row=9, col=25)):
         out = model.fit_transform(source)
         assert (out.chunks is None) == (source.chunks is None)
@@ -128,7 +128,7 @@ def test_frames_are_filtered_one_by_one():
 @pytest.mark.parametrize(
     ("params", "X", "message"),
     [
-        ({}, np.ones((5, 3)), "needs an image.*before labeled_pixels"),
+        ({}, np.ones((5, 3)), "needs an image.*from labeled_pixels"),
         ({}, np.full((5, 5, 3), np.nan), "no valid pixels"),
         ({}, np.ones((5, 5, 2)) * [1, np.nan], "band 1.*BandSelector"),
         ({"sigma_space": 0}, None, "sigma_space=0 is invalid"),

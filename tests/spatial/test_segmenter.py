@@ -76,7 +76,7 @@ def test_it_equals_scipy(seed, side, min_size):
 def test_dead_pixels_and_columns_change_no_other_pixel(leaves):
     trays, _ = leaves
     tray = trays[0].copy()
-    tray[36, 36, 3] = np.nan
+    tray[36, 36] = tray[35, 35, 3] = np.nan  # the index does not read band 3
     expected = ObjectSegmenter().fit_predict(trays[0])
     expected[36, 36] = 0
     assert_array_equal(ObjectSegmenter().fit_predict(tray), expected)
@@ -109,7 +109,7 @@ def test_an_empty_tray():
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ({"index": "green"}, "index='green'.*'brightness'"),
+        ({"index": "green"}, "name='green'.*'brightness'"),
         ({"index": "ndwi"}, "within 10 nm of 1240 nm"),
         ({"index": 1200}, "within 10 nm of 1200 nm"),
         ({"threshold": "li"}, "threshold='li'"),

@@ -107,7 +107,8 @@ def test_a_model_from_a_dataframe_checks_the_images_wavelengths(model):
 
 def test_steps_inside_another_estimator_get_their_labels():
     image = sh.as_spectra(IMAGE, wavelengths=WAVELENGTHS)
-    X, y = sh.labeled_pixels(image, Y.reshape(5, 6) + 1)
+    with pytest.warns(sh.SkhyperWarning, match="1 labeled pixels are missing"):
+        X, y = sh.labeled_pixels(image, Y.reshape(5, 6) + 1)
     member = make_pipeline(sh.ReflectanceCalibrator(TABLE[:6] + 1), KNeighborsClassifier())
     model = VotingClassifier([("knn", member)]).fit(X, y)
     assert_array_equal(sh.predict_map(model, image).values.ravel()[1:], model.predict(X))
