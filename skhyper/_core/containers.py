@@ -67,16 +67,21 @@ def is_dask(X: object) -> bool:
     return _is_instance(X, "dask.array", "Array")
 
 
-def ordered_dims(X: "xr.DataArray") -> tuple[Any, ...]:
-    """Return the dimensions of X in the order frame, row (or y), col (or x), bands."""
-    if X.dims == DIMS.get(X.ndim):
-        return X.dims
+def band_dims(X: "xr.DataArray") -> list[Any]:
+    """Return the dimensions that their name or a coordinate marks as bands, the likeliest first."""
     named = {str(dim).lower(): dim for dim in X.dims}
-    found = [named[name] for name in BAND_DIMS if name in named] or [
+    return [named[name] for name in BAND_DIMS if name in named] or [
         coord.dims[0]
         for name, coord in X.coords.variables.items()
         if str(name).lower() in NAMES["wavelength"] and coord.ndim == 1
     ]
+
+
+def ordered_dims(X: "xr.DataArray") -> tuple[Any, ...]:
+    """Return the dimensions of X in the order frame, row (or y), col (or x), bands."""
+    if X.dims == DIMS.get(X.ndim):
+        return X.dims
+    found = band_dims(X)
     if not found and (not X.dims or str(X.dims[-1]).lower() in ("pixel", *GRID_AXES)):
         raise ValueError(
             f"X has the dimensions {X.dims} and none of them holds bands; name that one 'band', or "

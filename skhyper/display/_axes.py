@@ -1,12 +1,10 @@
-"""What the plots share: new axes, users' text, legends, and the visible part of an image."""
+"""What the plots share: their input, new axes, users' text and legends."""
 
-from collections.abc import Sequence
-from numbers import Integral
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
@@ -14,8 +12,41 @@ from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from skhyper._core import Cube, check_number, containers
+
 MAX_LEGEND_ENTRIES = 40
 MAX_ASPECT = 10  # a longer strip would be a hairline with square pixels
+_NORTHINGS = {"lat", "latitude", "projection_y_coordinate"}
+
+
+def as_grid(X: Cube, n_axes: int, needs: str, *, bare_map: bool = False) -> Any:
+    """Return X, unread, with `n_axes` for (frames,) rows and columns, and then any bands.
+
+    A DataArray may lack bands, and with `bare_map` a plain array too. `needs` is the error's text.
+    """
+    if isinstance(X, xr.Dataset):
+        raise ValueError(f"X is a Dataset; pick one of its variables {list(X)}, as in X[name].")
+    if not isinstance(X, xr.DataArray):
+        X = X if containers.is_dask(X) else np.asanyarray(X)
+        fits = X.ndim == n_axes + 1 or (bare_map and X.ndim == n_axes)
+    else:
+        axes, bands = containers.GRID_AXES, containers.band_dims(X)[:1]
+        single = [d for d in X.dims if X.sizes[d] == 1 and d not in bands and not axes.get(d)]
+        if n_axes == 2 and {1, 2} <= {axes.get(dim) for dim in X.dims}:
+            X = X.squeeze(single)  # one frame or time
+        fits = X.ndim == n_axes + 1 or (X.ndim == n_axes and not bands and "pixel" not in X.dims)
+        if X.ndim == n_axes + 1 and (bands or not axes.get(X.dims[-1])):
+            X = X.transpose(*containers.ordered_dims(X))
+        elif X.ndim > n_axes:
+            fits = False
+        elif {1, 2} <= {axes.get(dim) for dim in X.dims}:
+            X = X.transpose(*sorted(X.dims, key=lambda dim: axes.get(dim, 0)))
+        fits = fits or (bare_map and X.ndim == n_axes == 2)
+    if 0 in X.shape:
+        raise ValueError(f"X has the shape {X.shape}, so there is nothing to draw.")
+    if not fits:
+        raise ValueError(needs.format(f"X has the shape {X.shape}"))
+    return X
 
 
 def axes_or_new(ax: Axes | None, figsize: tuple[float, float] | None = None) -> Axes:
@@ -28,33 +59,21 @@ def axes_or_new(ax: Axes | None, figsize: tuple[float, float] | None = None) -> 
 
 
 def set_plain_text(artist: Text, text: str) -> None:
-    """Show `text` as it is: no TeX, and an installed font for letters that the default lacks."""
+    """Show `text` as it is, and never as mathematics or TeX."""
     artist.set(text=text, parse_math=False, usetex=False)
-    if text.isascii():
-        return
-    default = font_manager.get_font(font_manager.findfont(artist.get_fontproperties()))
-    lacking = {letter for letter in text if not default.get_char_index(ord(letter))}
-    families = list(artist.get_fontfamily())
-    for entry in font_manager.fontManager.ttflist if lacking else ():
-        if lacking and entry.weight == 400 and not entry.name.startswith("Last Resort"):
-            font = font_manager.get_font(entry.fname)
-            if covered := {letter for letter in lacking if font.get_char_index(ord(letter))}:
-                families.append(entry.name)
-                lacking -= covered
-    artist.set_fontfamily(families)
 
 
-def add_legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
+def add_legend(ax: Axes, handles: Iterable[Artist], names: Sequence[str]) -> None:
     """Put a legend to the right of the axes, unless it would be too long to read."""
-    if not 0 < len(handles) <= MAX_LEGEND_ENTRIES:
+    if not 0 < len(names) <= MAX_LEGEND_ENTRIES:
         return
     # The names go in afterwards, since Matplotlib drops those that start with an underscore.
     legend = ax.legend(
-        handles,
-        ["-"] * len(handles),
+        list(handles),
+        ["-"] * len(names),
         loc="center left",
         bbox_to_anchor=(1.01, 0.5),
-        ncols=1 + (len(handles) - 1) // 20,
+        ncols=1 + (len(names) - 1) // 20,
         frameon=False,
         fontsize="small",
         handlelength=1.2,
@@ -67,6 +86,9 @@ def quantity(X: object, default: str) -> str:
     """Return the name of the values of X with their unit, such as ``"Radiance (W/m2)"``."""
     attrs = getattr(X, "attrs", {})
     name = attrs.get("long_name")
+    if isinstance(X, xr.DataArray) and (band := X.coords.get("band")) is not None:
+        if band.size == 1 and band.dtype.kind in "OU":
+            name = str(band.item())  # such as the name of an index
     if not isinstance(name, str):  # rioxarray keeps a tuple of band names there
         name = X.name if isinstance(X, xr.DataArray) and isinstance(X.name, str) else default
     return f"{name} ({attrs['units']})" if attrs.get("units") else name
@@ -74,12 +96,9 @@ def quantity(X: object, default: str) -> str:
 
 def strides(shape: Sequence[int], max_size: int | None) -> tuple[slice, slice]:
     """Return the slices that leave at most `max_size` of the rows and of the columns."""
-    if 0 in shape:
-        raise ValueError(f"The image has shape {tuple(shape)}, so there is nothing to draw.")
     if max_size is None:
         return slice(None), slice(None)
-    if not isinstance(max_size, Integral) or max_size < 1:
-        raise ValueError(f"max_size={max_size!r} is invalid; choose an integer >= 1 or None.")
+    check_number("max_size", max_size, 1, integer=True)
     rows, cols = (slice(None, None, -(-size // max_size)) for size in shape[:2])
     return rows, cols
 
@@ -113,5 +132,9 @@ def show(ax: Axes, picture: NDArray[Any], image: Any, **options: Any) -> AxesIma
     options.setdefault("aspect", "equal" if 1 / MAX_ASPECT <= ratio <= MAX_ASPECT else "auto")
     artist = ax.imshow(picture, extent=(*edges[1], *edges[0][::-1]), origin="upper", **options)
     ax.set(xlim=limits[1], ylim=limits[0][::-1])
+    if isinstance(image, xr.DataArray) and image.dims[0] in image.coords:
+        rows = image[image.dims[0]]
+        if {rows.name, rows.attrs.get("standard_name")} & _NORTHINGS:
+            ax.set_ylim(*sorted(limits[0]))  # north is up, whichever way the rows run
     ax.grid(False)
     return artist

@@ -1,21 +1,13 @@
-"""The one-bit transform of an image, tile by tile, with 64 lines in a word."""
+"""The one-bit transform of an image, tile by tile, with the bits of 64 lines in one integer."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from skhyper._core import (
-    Array,
-    Bools,
-    Floats,
-    Ints,
-    Spectra,
-    is_finite_row,
-    kernel,
-    run_parallel,
-)
+from skhyper._core import Array, Bools, Floats, Ints, Spectra, is_finite_row, kernel, run_parallel
 
 _TILE_ROWS = 63  # the 64th bit is the first line of the next tile, for the transitions into it
 _TILE_COLS = 128
@@ -65,7 +57,7 @@ def _threshold(tile: Floats, rows: Ints, cols: Ints, size: int, valid: Bools, wo
             if valid[lead - half, slot - half]:
                 col = cols[slot - half]
                 for band in range(n_bands):
-                    # The margin keeps the rounding of the running sums out of even areas.
+                    # Without the margin, rounding in the sums would set bits in flat areas.
                     above = (tile[row, col, band] - 1e-12 * peaks[band]) * count > sums[band]
                     words[first, band] |= bit if above else np.uint64(0)
             count -= column_counts[first]
@@ -74,10 +66,10 @@ def _threshold(tile: Floats, rows: Ints, cols: Ints, size: int, valid: Bools, wo
 
 
 def _measure_tile(
-    tile: Any, rows: Ints, cols: Ints, radius: int, no_data: Any, keep: bool
+    like: Spectra, radius: int, tile: Any, rows: Ints, cols: Ints, keep: bool
 ) -> tuple[Ints, Array | None]:
     """Return the transitions of each band in one tile, and its words if they are to be kept."""
-    values = replace(Spectra.of(np.asanyarray(tile)), no_data=no_data).frame()
+    values = replace(like, data=np.asanyarray(tile), shape=tile.shape[:2]).frame()
     valid = np.empty((len(rows), len(cols)), bool)
     words = np.zeros((len(cols) - 2 * radius, values.shape[2]), np.uint64)
     _threshold(values, rows, cols, 2 * radius + 1, valid, words)
@@ -115,15 +107,16 @@ def one_bit_transform(spectra: Spectra, radius: int) -> tuple[Ints, list[Array]]
     tiles = list(product(frames, _spans(n_rows, _TILE_ROWS, radius), widths))
     every = -(-spectra.n_pixels * spectra.n_bands // _KEPT_BITS)
     tasks = [
-        (data[(*frame, lines, columns)], rows, cols, radius, spectra.no_data, number % every == 0)
+        (data[(*frame, lines, columns)], rows, cols, number % every == 0)
         for number, (frame, (lines, rows), (columns, cols)) in enumerate(tiles)
     ]
+    measure = partial(_measure_tile, replace(spectra, data=None, source=None), radius)
     if spectra.is_dask:
         import dask
 
-        results = dask.compute(*(dask.delayed(_measure_tile)(*task) for task in tasks))
+        results = dask.compute(*(dask.delayed(measure)(*task) for task in tasks))
     else:
-        results = run_parallel(lambda task: _measure_tile(*task), tasks)
+        results = run_parallel(lambda task: measure(*task), tasks)
     transitions = np.sum([counts for counts, _ in results], axis=0)
     return transitions, [words for _, words in results if words is not None]
 

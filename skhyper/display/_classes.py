@@ -1,14 +1,14 @@
-"""The name and the color of each class, shared by every plot and mapping."""
+"""The classes of a plot or mapping, with their names and colors."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from skhyper._core import UNLABELED, Bools, map_attrs, no_label_values
+from skhyper._core import Array, Floats, Ints, Labels, Legend, Spectra, valid_pixels, warn
 
 PerClass: TypeAlias = Mapping[Any, Any] | Sequence[Any] | NDArray[Any] | xr.DataArray | None
 
@@ -20,82 +20,85 @@ PALETTE = (
     *("#ffd2ff", "#ff69e1", "#b48769", "#692d00", "#e10f5a", "#e1d296", "#696996", "#ffc3a5"),
     *("#008796", "#96c3a5", "#b487a5", "#5aa5ff", "#a55a00", "#00d269", "#ff693c", "#875a4b"),
 )
+_LABELED_PIXELS, _FEWEST_PER_CLASS = 2**16, 256
 
 
-def by_label(given: PerClass, key: str, *sources: object) -> dict[Any, Any]:
-    """Return `given` as a dictionary from labels, or else the first ``attrs[key]`` of `sources`."""
-    if isinstance(given, xr.DataArray):
-        given, sources = None, (given, *sources)
-    found: Any = given
-    for source in sources:
-        if found is None:
-            found = map_attrs(source).get(key)
-    if found is None:
-        return {}
-    if isinstance(found, str):
-        raise TypeError(f"{key}={found!r} is one string; give a list or a dict by label.")
-    return dict(found) if isinstance(found, Mapping) else dict(enumerate(found))
+def given_legend(class_names: PerClass, class_colors: PerClass) -> Legend:
+    """Return the legend in a caller's arguments; a label map given for names lends its colors."""
+    if class_colors is None and isinstance(class_names, xr.DataArray):
+        class_colors = class_names
+    given = {"class_names": class_names, "class_colors": class_colors}
+    for key, value in given.items():
+        if isinstance(value, str):
+            raise TypeError(f"{key}={value!r} is one string; give a list or a dict by label.")
+        given[key] = value.attrs.get(key) if isinstance(value, xr.DataArray) else value
+    return Legend.of(given)
 
 
-def not_shown(
-    values: NDArray[Any], source: object, background: Any, names: dict[Any, Any]
-) -> Bools:
-    """Tell which `values` of the map `source` are missing, declared no data or the background."""
-    if isinstance(background, str) and background == "auto":
-        background = 0 if str(names.get(0, 0)).strip().lower() in UNLABELED else None
-    data = np.ma.getdata(values)
-    kind = data.dtype.kind
-    hidden: Bools = ~np.isfinite(data) if kind == "f" else pd.isna(data)
-    hidden |= np.ma.getmask(values)
-    data = np.where(hidden, "", data) if kind == "O" else data  # pandas.NA cannot be compared
-    empty = {"O": "", "U": "", "S": b""}.get(kind)
-    for label in (empty, background, *no_label_values(source)):
-        if label is not None:
-            with np.errstate(over="ignore"):  # a Python number is compared in the type of the data
-                hidden |= data == np.asarray(label).item()
-    return hidden
+def labels_to_draw(y: Any, spectra: Spectra | None, given: Legend, background: Any) -> Labels:
+    """Read labels under the caller's names, with the pixels that a model rejected as a class."""
+    if given.names and isinstance(y, xr.DataArray):
+        y = y.assign_attrs(class_names=None)
+    if background == "auto" and 0 in given.names and Legend.of(y).fill is None:
+        background = None if given.counts_zero() else 0
+    labels = Labels.of(y, spectra, background=background, name="the map")
+    legend = labels.legend
+    if spectra is not None and spectra.is_table and not (legend.names or legend.colors):
+        legend = replace(Labels.legend_of(y, spectra), unknown=legend.unknown)
+    known = (
+        labels.known if legend.unknown is None else labels.known | (labels.values == legend.unknown)
+    )
+    return Labels(labels.values, known, legend)
 
 
-def with_text_labels(names: dict[Any, Any]) -> dict[Any, Any]:
-    """Return the number of each name, for labels that are the class names themselves."""
-    return {name: label for label, name in names.items() if isinstance(label, int)}
+def names_of(classes: Array, own: Legend, given: Legend) -> list[str]:
+    """Return the text that stands for each class."""
+    names = (given.names or own.names) | {own.unknown: own.names.get(own.unknown, own.UNKNOWN_NAME)}
+    plain = classes.astype(np.int64) if classes.dtype.kind == "f" else classes
+    return [
+        names.get(label)
+        or (label.decode(errors="replace") if isinstance(label, bytes) else str(label))
+        for label in plain.tolist()
+    ]
 
 
-def name_of(label: Any, names: dict[Any, Any]) -> str:
-    """Return the text that stands for a class."""
-    if isinstance(label, bytes):
-        label = label.decode(errors="replace")
-    whole = isinstance(label, float) and label.is_integer()
-    return str(names.get(label, int(label) if whole else label))
-
-
-def default_colors(classes: list[Any], zero: str) -> list[str]:
-    """Return a color for each class; a small integer has the same one whatever the others are."""
-    if all(label in range(-1, len(PALETTE) + 1) for label in classes):
-        return [{0: zero, -1: "black"}.get(label) or PALETTE[int(label) - 1] for label in classes]
-    return [PALETTE[rank % len(PALETTE)] for rank in range(len(classes))]
-
-
-def colors_of(
-    classes: list[Any], colors: dict[Any, Any], names: dict[Any, Any], *, zero: str = "#d9d9d9"
-) -> NDArray[np.float64]:
+def colors_of(classes: Array, own: Legend, given: Legend, zero: str = "#d9d9d9") -> Floats:
     """Return the sRGB color in [0, 1] of each class, as an array of shape (n_classes, 3)."""
-    from matplotlib.colors import to_rgb
+    from matplotlib.colors import to_rgba_array
 
-    numbers = with_text_labels(names)
-    if all(label in numbers for label in classes):
-        keys = [label if label in colors else numbers[label] for label in classes]
-        fallback = default_colors([numbers[label] for label in classes], zero)
+    labels = [label for label in classes.tolist() if label != own.unknown]
+    # Labels that are the class names themselves take the colors of their numbers.
+    numbers = {name: number for number, name in (given.names or own.names).items()}
+    keys = [numbers[label] for label in labels] if set(labels) <= set(numbers) else labels
+    if all(key in range(-1, len(PALETTE) + 1) for key in keys):
+        default = [{0: zero, -1: "black"}.get(key) or PALETTE[int(key) - 1] for key in keys]
     else:
-        keys, fallback = classes, default_colors(classes, zero)
-    triples = [color for color in colors.values() if not isinstance(color, str)]
-    top = 255.0 if any(np.max(color) > 1 for color in triples) else 1.0
-    lacking = [key for key in keys if key not in colors and key not in (0, -1)]
-    if colors and lacking:
-        raise ValueError(
-            f"class_colors has no color for the labels {lacking[:5]}; give a dict from every "
-            "label to its color, or a list that the labels index from 0."
-        )
-    chosen = [colors.get(key, default) for key, default in zip(keys, fallback, strict=True)]
-    rgb = [to_rgb(c if isinstance(c, str) else tuple(np.divide(c, top))) for c in chosen]
-    return np.array(rgb, dtype=np.float64).reshape(-1, 3)
+        default = [PALETTE[rank % len(PALETTE)] for rank in range(len(keys))]
+    colors = given.colors or own.colors
+    pairs = list(zip(labels, keys, strict=True))
+    if colors and (lacking := [a for a, b in pairs if not {a, b} & {0, -1, *colors}][:5]):
+        message = f"class_colors has no color for the labels {lacking}"
+        if given.colors:
+            raise ValueError(f"{message}; give a dict by label, or a list that they index from 0.")
+        warn(f"{message}, so the default colors are used.")
+        colors = {}
+    chosen = {own.unknown: own.colors.get(own.unknown, own.UNKNOWN_COLOR)}
+    for (label, key), fallback in zip(pairs, default, strict=True):
+        chosen[label] = colors.get(label) or colors.get(key) or fallback
+    return to_rgba_array([chosen[label] for label in classes.tolist()])[:, :3]
+
+
+def sample_classes(spectra: Spectra, labels: Labels) -> tuple[Floats, Ints, Array]:
+    """Return valid labeled pixels, their codes and the classes; only large classes are thinned."""
+    if not len(labels.classes):
+        raise ValueError("y labels no pixel: all of it is masked or background.")
+    order = np.argsort(labels.codes, kind="stable")
+    members = np.split(order, np.searchsorted(labels.codes[order], range(len(labels.classes))))[1:]
+    most = max(_LABELED_PIXELS // len(members), _FEWEST_PER_CLASS)
+    positions = np.sort(np.concatenate([one[Spectra.spread(len(one), most)] for one in members]))
+    pixels = spectra.take(positions)
+    if not (valid := valid_pixels(pixels)).any():
+        raise spectra.no_valid_pixels()
+    present, codes = np.unique(labels.codes[positions][valid], return_inverse=True)
+    labels.warn_of_lost(np.delete(labels.classes, present))
+    return pixels[valid], codes, labels.classes[present]

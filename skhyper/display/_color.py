@@ -4,13 +4,14 @@ from typing import Literal
 
 import numpy as np
 
-from skhyper._core import Array, Block, Floats, Stage, kernel
+from skhyper._core import Affine, Array, Block, Floats, Spectra, Stage
 
 # IEC 61966-2-1
 XYZ_TO_RGB = np.array(
     [[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.2040, 1.0570]]
 )
-_RELATIVE_XYZ_TO_RGB = XYZ_TO_RGB * np.linalg.solve(XYZ_TO_RGB, np.ones(3))
+_XYZ_TO_LINEAR = Affine((XYZ_TO_RGB * np.linalg.solve(XYZ_TO_RGB, np.ones(3))).T)  # white is 1
+_LAB_TO_ROOTS = Affine([[1 / 116] * 3, [1 / 500, 0, 0], [0, 0, -1 / 200]], 16 / 116)
 
 # Height, center, and inverse widths below and above it (Wyman, Sloan and Shirley, 2013, table 1).
 _LOBES = (
@@ -34,53 +35,26 @@ def matching_functions(wavelengths: Floats) -> Floats:
     return out
 
 
-@kernel
-def _uncubed(root: float) -> float:
-    return root * root * root if root > 6 / 29 else (root - 4 / 29) * (108 / 841)
+def is_8_bit(picture: Spectra) -> bool:
+    """Tell whether the values are read as levels from 0 to 255."""
+    packing = picture.packing
+    scaled = packing is not None and (packing.gains != packing.divisor).any()
+    return bool(picture.data.dtype == np.uint8 and not scaled)
 
 
-@kernel
-def _lab_to_linear(lab: Floats, out: Floats) -> None:
-    matrix = _RELATIVE_XYZ_TO_RGB
-    for pixel in range(len(lab) // 3):
-        root = (lab[3 * pixel] + 16.0) * (1 / 116)
-        x = _uncubed(root + lab[3 * pixel + 1] * (1 / 500))
-        y = _uncubed(root)
-        z = _uncubed(root - lab[3 * pixel + 2] * (1 / 200))
-        for channel in range(3):
-            row = matrix[channel]
-            out[3 * pixel + channel] = row[0] * x + row[1] * y + row[2] * z
-
-
-@kernel
-def _apply_curve(values: Floats) -> None:
-    for index in range(len(values)):
-        value = np.float64(values[index])
-        # A power does not vectorize, so value**(5/12) comes from its fourth root, and from that
-        # root**(-1/3) by Newton's method, which reaches float64 precision in four steps.
-        root = np.sqrt(np.sqrt(abs(value)))
-        inverse = 2.01 + root * (1.03 * root - 2.02)
-        for _ in range(4):
-            inverse *= (4 - root * inverse * inverse * inverse) * (1 / 3)
-        encoded = 1.055 * root * root * inverse - 0.055 if value > 0.0031308 else 12.92 * value
-        values[index] = 0.0 if value < 0 else 1.0 if value >= 1 else encoded
-
-
-def outside_unit_range(colors: Floats) -> bool:
-    """Tell whether any value lies outside [0, 1] by more than half a level of 8 bits."""
-    return bool((colors < -0.5 / 255).any() or (colors > 1 + 0.5 / 255).any())
-
-
-def lab_to_srgb(lab: Floats, out: Floats) -> None:
-    """Write the sRGB colors of a CIELAB table into the contiguous `out`, clipped to the gamut."""
-    flat = lab.ravel()
-    flat.flags.writeable = False  # one compiled version for both kinds
-    _lab_to_linear(flat, out.reshape(-1))
-    _apply_curve(out.reshape(-1))
+def as_colors(picture: Spectra) -> Floats | None:
+    """Return a table of colors from 0 to 1; None unless X has three bands of those, or of uint8."""
+    if picture.n_bands != 3:
+        return None
+    colors = picture.read() / 255 if is_8_bit(picture) else picture.read()
+    return None if (np.abs(colors - 0.5) > 0.5 + 0.5 / 255).any() else colors
 
 
 class Encode(Stage):
-    """Turn three coordinates into sRGB in [0, 1]; NaN stays NaN."""
+    """Turn three coordinates into sRGB, clipped to [0, 1]; NaN stays NaN.
+
+    scikit-image's `lab2rgb` and `xyz2rgb` give the same, but slow a whole transform by a third.
+    """
 
     n_outputs = 3
 
@@ -88,10 +62,13 @@ class Encode(Stage):
         self.source = source
 
     def __call__(self, block: Block, out: Array) -> None:
+        values = block.values
         if self.source == "lab":
-            lab_to_srgb(block.values, out)
-        elif self.source == "linear":
-            out[:] = block.values
-            _apply_curve(out.reshape(-1))
-        else:
-            np.clip(block.values, 0, 1, out=out)
+            roots = _LAB_TO_ROOTS.apply(values)
+            xyz = np.where(roots > 6 / 29, roots * roots * roots, (roots - 4 / 29) * (108 / 841))
+            values = _XYZ_TO_LINEAR.apply(xyz)
+        np.clip(values, 0, 1, out=out)
+        if self.source != "srgb":
+            np.minimum(
+                12.92 * out, 1.055 * np.maximum(out, 0.0031308) ** (1 / 2.4) - 0.055, out=out
+            )

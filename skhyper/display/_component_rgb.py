@@ -3,30 +3,33 @@
 from typing import Any, Literal
 
 import numpy as np
-from scipy.linalg import eigh
 from skimage.color import rgb2lab
 from sklearn.base import clone
 from sklearn.utils import Tags, get_tags
 
 from skhyper._core import (
     Affine,
+    Chain,
+    Covariance,
     Floats,
+    Labels,
+    Legend,
     Moments,
+    Pick,
     PixelClassifier,
     PixelTransformer,
+    Plan,
     Spectra,
     SpectralEstimator,
     Stage,
     check_choice,
-    fix_signs,
     map_pixels,
 )
-from skhyper.pipeline._plan import fold_stages, make_plan, steps_of
+from skhyper.pipeline import CompiledPipeline
 
-from ._classes import PerClass, by_label, colors_of
-from ._color import Encode, lab_to_srgb
-from ._mapping import RGBMapping, fit_limits, stretch
-from ._sample import sample_classes, sample_pixels, spread_positions
+from ._classes import PerClass, colors_of, given_legend, sample_classes
+from ._color import Encode
+from ._mapping import RGBMapping, fit_limits, sample_pixels, stretch
 
 # The directions of components 1, 2 and 3 in (L*, a*, b*). The first follows the long diagonal of
 # the sRGB gamut, from dark blue to light yellow, where there is far more room than along L*.
@@ -34,11 +37,11 @@ _LAB_AXES = np.array(
     [[0.5, -0.1504, 0.8529], [0.6124, -0.6350, -0.4710], [-0.6124, -0.7578, 0.2254]]
 )
 _LAB_CENTER = np.array([52.0, 8.0, 5.0])
-_GAMUT_ERROR = 0.1  # the root mean square that clipping may move colors, over their spread
+_GAMUT_ERROR = 0.1  # how far clipping may move colors (RMS), as a share of their spread
 
 
 def without_outliers(pixels: Floats) -> Floats:
-    """Drop the few hot or glinting pixels that would each claim a component."""
+    """Drop the few hot or glinting pixels, each of which would become a component of its own."""
     shifted = pixels - np.median(pixels[:: len(pixels) // 64 + 1], axis=0)
     squares = np.einsum("ij,ij->i", shifted, shifted)
     limit = 16 * np.percentile(squares, 99.8)
@@ -47,13 +50,8 @@ def without_outliers(pixels: Floats) -> Floats:
 
 def principal_axes(pixels: Floats) -> tuple[Floats, Floats]:
     """Return the mean, and the first three principal axes as rows; 0 past the rank."""
-    moments = Moments.of(Spectra.of(pixels))
-    n_bands = pixels.shape[1]
-    variances, vectors = eigh(
-        moments.covariance, subset_by_index=[max(n_bands - 3, 0), n_bands - 1]
-    )
-    rounding = max(1e-12 * variances[-1], (4 * moments.eps) ** 2 * (moments.mean @ moments.mean))
-    axes = fix_signs(vectors[:, variances > rounding][:, ::-1].T)
+    moments = Moments.of_table(pixels)
+    axes = Covariance.fix_signs(moments.total().spectrum()[1].T[:3])
     return moments.mean, np.pad(axes, [(0, 3 - len(axes)), (0, 0)])
 
 
@@ -73,15 +71,14 @@ def lab_placement(scores: Floats) -> Affine:
     if not widest > 0:
         return Affine(np.zeros((3, 3)), [_LAB_CENTER[0], 0, 0])
     # Far outliers are clipped at any scale, and must not shrink everything else.
-    unit = np.clip((scores[spread_positions(len(scores), 1024)] - middle) / widest, -1, 1)
+    unit = np.clip((scores[Spectra.spread(len(scores), 1024)] - middle) / widest, -1, 1)
     unit = unit @ _LAB_AXES
     tolerance = _GAMUT_ERROR**2 * unit.var(axis=0).sum()
-    srgb = np.empty_like(unit)
     fits, too_large = 40.0, 168.0
     while too_large - fits > 2:
         span = (fits + too_large) / 2
         lab = unit * span + _LAB_CENTER
-        lab_to_srgb(lab, srgb)
+        srgb = map_pixels(Spectra.of(lab), Encode("lab"))
         if ((rgb2lab(srgb) - lab) ** 2).sum(axis=1).mean() <= tolerance * span**2:
             fits = span
         else:
@@ -124,20 +121,18 @@ class ComponentRGB(RGBMapping):
     ----------
     projector_ : transformer or None
         The fitted projector.
-    mean_ : ndarray of shape (n_bands,)
-        The center of the default PCA; only without a projector.
-    components_ : ndarray of shape (3, n_bands)
-        Its axes, 0 past the rank of the data; only without a projector.
+    mean_, components_ : ndarray of shape (n_bands,) and (3, n_bands)
+        The center and axes of the default PCA, 0 past the rank of X; only without a projector.
+    placement_, offset_ : ndarray of shape (n_scores, 3) and (3,)
+        A pixel lies at ``scores @ placement_ + offset_`` in CIELAB or sRGB.
 
     Notes
     -----
     The default PCA and the color scale come from 4096 pixels spread over X; the PCA leaves out
     those that lie four times farther from the median than 99.8% of them do. A projector of skhyper
-    is fitted on all of X; another on that sample, or with `y` on up to 65536 labeled pixels. Label
-    0 is left out if ``y.attrs["class_names"]`` calls it "Unlabeled", "Unclassified" or
-    "Background". `CLDA` has one output for each class and none that leads, so it mixes the class
-    colors: by class probability in CIELAB, or by its outputs in RGB. The second is linear and gives
-    each class mean its own color, but is noisy where classes are alike.
+    is fitted on all of X; another on that sample, or with `y` on up to 65536 labeled pixels.
+    `CLDA` has one output for each class, so it mixes the class colors: by class probability in
+    CIELAB, or by its outputs in RGB, which is noisy where classes are alike.
 
     In CIELAB the first component runs from dark blue to light yellow, and the scale is the largest
     at which clipping to the sRGB gamut moves colors by a tenth of their spread.
@@ -152,6 +147,8 @@ class ComponentRGB(RGBMapping):
     >>> rgb.shape, display_quality(image, rgb)["distance_correlation"] > 0.98
     ((20, 20, 3), True)
     """
+
+    _vouches_for_parts = True
 
     def __init__(
         self,
@@ -170,46 +167,74 @@ class ComponentRGB(RGBMapping):
             tags.target_tags.required = get_tags(self.projector).target_tags.required
         return tags
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
+    def _check_params(self) -> None:
         check_choice("space", self.space, ("lab", "rgb", "rgb-joint"))
+        given = self.projector
+        whole = isinstance(given, SpectralEstimator) and (
+            given._is_spatial or not isinstance(given, PixelTransformer)
+        )
+        if given is not None and (whole or not hasattr(given, "transform")):
+            raise TypeError(
+                f"projector={given!r} is no transformer of single pixels; give one such as "
+                "NAPCA(), and apply spatial steps to X first."
+            )
+
+    def learn(self, spectra: Spectra, y: Any) -> None:
         pixels = sample_pixels(spectra)
         self.projector_: Any = None
         if self.projector is None:
-            good = spectra.bands.good
-            pixels = without_outliers(pixels if good.all() else pixels * good)
+            pixels = without_outliers(pixels)
             self.mean_, self.components_ = principal_axes(pixels)
-            project: Stage = Affine.centered(self.mean_, self.components_.T)
+            scores = Affine.centered(self.mean_, self.components_.T).apply(pixels)
         else:
             self.projector_ = self._fitted_projector(spectra, pixels, y)
-            weighs = isinstance(self.projector_, PixelClassifier) and self.space == "lab"
-            method = "predict_proba" if weighs else "transform"
-            project = make_plan(steps_of(self.projector_), method, spectra.bands).stage
-
+            self._project(plan := Plan(Spectra.of(spectra.bands.label(pixels))))
+            scores = plan.at(np.arange(len(pixels)))
         if isinstance(self.projector_, PixelClassifier):
-            colors = by_label(self.class_colors, "class_colors", y, spectra.source)
-            names = by_label(None, "class_names", y, spectra.source)
-            palette = colors_of(self.projector_.classes_.tolist(), colors, names)
+            given = given_legend(None, self.class_colors)
+            palette = colors_of(self.projector_.classes_, Legend.of(self.legend_), given)
             place = Affine(rgb2lab(palette) if self.space == "lab" else palette)
         else:
-            place = placement(map_pixels(Spectra.of(pixels), project), pixels, self.space)
-        return fold_stages([project, place, Encode("lab" if self.space == "lab" else "srgb")])
+            place = placement(scores, pixels, self.space)
+        self.placement_, self.offset_ = place.matrix, place.offset
 
     def _fitted_projector(self, spectra: Spectra, pixels: Floats, y: Any) -> Any:
-        spatial = isinstance(self.projector, SpectralEstimator) and not isinstance(
-            self.projector, PixelTransformer
-        )
-        if spatial or not hasattr(self.projector, "transform"):
-            raise TypeError(
-                f"projector={self.projector!r} is no transformer of single pixels; give one such "
-                "as NAPCA(), and apply spatial steps to X first."
-            )
         projector = clone(self.projector)
         if isinstance(projector, PixelTransformer):
             return projector.fit(spectra.source, y)
         if y is not None:
-            pixels, codes, classes = sample_classes(spectra, y, self)
+            pixels, codes, classes = sample_classes(spectra, Labels.for_fit(y, spectra, self))
             y = classes[codes]
         table = pixels.copy()  # a stock transformer may work in place
         return projector.fit(
             spectra.bands.label(table) if hasattr(projector, "steps") else table, y
         )
+
+    def _project(self, plan: Plan) -> None:
+        """Add the projector to a plan; bad bands reach it as 0, as they did in `fit`."""
+        if not (used := self.used_bands_).all():
+            back = Affine.spreading(np.flatnonzero(used), len(used))
+            plan.add(Chain([Pick(used), back]), plan.bands)
+        mixes = isinstance(self.projector_, PixelClassifier) and self.space == "lab"
+        method = "predict_proba" if mixes else "transform"
+        if not CompiledPipeline(self.projector_)._extend(plan, method, vouched=True):
+            raise ValueError("projector holds a step that needs more than one pixel at a time.")
+
+    def _colors(self) -> list[Stage]:
+        return [
+            Affine(self.placement_, self.offset_),
+            Encode("lab" if self.space == "lab" else "srgb"),
+        ]
+
+    def stage(self, method: str) -> Stage | None:
+        if method != "transform" or self.projector_ is not None:
+            return None
+        return Chain([Affine.centered(self.mean_, self.components_.T), *self._colors()])
+
+    def _extend(self, plan: Plan, method: str) -> bool:
+        if method != "transform" or self.projector_ is None:
+            return super()._extend(plan, method)
+        self._check_bands(plan.bands, None if plan.stages else plan.spectra.source)
+        self._project(plan)
+        plan.add(Chain(self._colors()), self.output_bands(plan.bands))
+        return True

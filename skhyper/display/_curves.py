@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from skhyper._core import WAVENUMBERS, Bands, Floats, breaks
+from skhyper._core import Bands, Floats
 
 from ._axes import set_plain_text
 
@@ -21,10 +21,10 @@ class BandAxis:
         self.ax = ax
         self.good = bands.good
         positions = bands.axis
-        self.breaks = np.flatnonzero(breaks(positions)) + 1
+        self.breaks = np.flatnonzero(Bands.breaks(positions)) + 1
         self.positions = np.insert(positions, self.breaks, np.nan)
         if bands.wavelengths is not None:
-            name = "Wavenumber" if bands.units == WAVENUMBERS else "Wavelength"
+            name = "Wavenumber" if bands.units == "1/cm" else "Wavelength"
             guessed = ", assumed" if bands.coords["wavelength"][1].get("assumed") else ""
             set_plain_text(ax.xaxis.label, f"{name} ({bands.units}{guessed})")
             return

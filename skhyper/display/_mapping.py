@@ -5,68 +5,47 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from skhyper._core import (
-    WAVENUMBERS,
     Affine,
     Bands,
     Bools,
     Chain,
     Floats,
+    Pick,
     PixelTransformer,
     Spectra,
     Stage,
     check_choice,
-    valid_pixels,
 )
-from skhyper.preprocessing._spectral_index import HIGHEST_REFLECTANCE
 
 from ._color import Encode
-from ._sample import sample_pixels
 
 Limits: TypeAlias = Literal["auto", "channel", "exposure", "joint"] | tuple[Any, Any]
 
+SAMPLE_SIZE = 2**12  # leaves the 2nd percentile uncertain by a fifth of a percent
 PERCENTILES = (2, 98)
+RGB = ["red", "green", "blue"]
 _RULES = ("auto", "channel", "exposure", "joint")
-# The level at 950 nm over that below 900 nm: 0.86 to 1.1 in the reflectance of plants, rock,
-# towns and powders, 0.3 to 0.4 in AVIRIS radiance, and about 0.15 in a silicon camera's counts.
-_INFRARED_LEVELS = (0.7, 1.5)
+
+
+def sample_pixels(spectra: Spectra) -> Floats:
+    """Return the valid pixels that a mapping learns its contrast from."""
+    pixels, _ = spectra.sample(SAMPLE_SIZE)
+    if not len(pixels):
+        raise spectra.no_valid_pixels()
+    return pixels
 
 
 def red_order(bands: Bands) -> Floats:
     """Return a position for each band that rises toward long wavelengths."""
-    return -bands.axis if bands.units == WAVENUMBERS else bands.axis
+    return -bands.axis if bands.units == "1/cm" else bands.axis
 
 
-def looks_like_reflectance(values: Floats) -> bool:
-    """Tell whether nearly all values lie on the scale of reflectance, from about 0 to 1."""
+def full_reflectance(spectra: Spectra, values: Floats) -> float | None:
+    """Return the value of a white surface: 100 for stated percent, 1 for `values` up to about 1."""
+    if str(spectra.attrs.get("units")).strip().lower() in ("%", "percent"):
+        return 100.0
     low, high = np.percentile(values, PERCENTILES)
-    return bool(low > -0.5 and high <= HIGHEST_REFLECTANCE)
-
-
-def stated_scale(spectra: Spectra) -> float | None:
-    """Return the value that stands for a reflectance of 1, where the attributes give one."""
-    scale = float(spectra.attrs.get("reflectance_scale_factor") or 0)
-    return scale if HIGHEST_REFLECTANCE < scale < np.inf else None
-
-
-def shaped_like_reflectance(pixels: Floats, bands: Bands) -> bool:
-    """Tell reflectance on any scale from counts and radiance, by its level near 950 nm.
-
-    Water vapor takes most of the daylight there, and a silicon sensor has little response left.
-    """
-    if bands.wavelengths is None or bands.units != "nm":
-        return False
-    seen = bands.good & (bands.axis >= 400) & (bands.axis <= 970)
-    seen &= np.isfinite(pixels).any(axis=0)
-    wavelengths, pixels = bands.axis[seen], pixels[:, seen]
-    pixels = pixels[valid_pixels(pixels)] if seen.any() else pixels[:0]
-    infrared, shorter = wavelengths >= 930, wavelengths <= 900
-    if not (len(pixels) and infrared.any() and shorter.any()):
-        return False
-    bright = np.percentile(pixels[:: len(pixels) // 256 + 1], 90, axis=0)
-    low, high = np.percentile(bright[shorter], [10, 90])
-    dark_frame = low > 0.8 * high  # flat as well, and it has no hue to keep
-    least, most = np.multiply(_INFRARED_LEVELS, high)
-    return bool(least < np.median(bright[infrared]) < most and not dark_frame)
+    return 1.0 if low > -0.5 and high <= 2 else None
 
 
 def fit_limits(channels: Floats, rule: str) -> Floats:
@@ -83,14 +62,6 @@ def fit_limits(channels: Floats, rule: str) -> Floats:
     return limits
 
 
-def with_headroom(limits: Floats, channels: Floats) -> Floats:
-    """Widen limits for the sRGB curve, which is steep at black and pale near white."""
-    low, high = limits
-    darkest = np.maximum(np.percentile(channels, 0.1, axis=0), low - 0.2 * (high - low))
-    black = np.maximum(darkest - 0.02 * (high - low), np.minimum(low, 0))
-    return np.array([np.minimum(black, low), high + 0.3 * (high - low)])
-
-
 def _is_flat(limits: Floats) -> Bools:
     return np.asarray(limits[1] - limits[0] <= 1e-6 * np.abs(limits).max(axis=0))
 
@@ -104,8 +75,8 @@ def stretch(limits: Floats) -> Affine:
 class RGBMapping(PixelTransformer):
     """A transformer from spectra to sRGB colors in [0, 1]."""
 
-    def _output_bands(self, bands: Bands) -> Bands:
-        return Bands.named(["red", "green", "blue"])
+    def output_bands(self, bands: Bands) -> Bands:
+        return Bands.named(RGB)
 
 
 class WeightedBands(RGBMapping):
@@ -114,34 +85,34 @@ class WeightedBands(RGBMapping):
     limits: Limits
     _encoding: Literal["srgb", "linear"] = "srgb"
 
+    def _check_params(self) -> None:
+        _checked_limits(self.limits)
+
     def _weights(self, spectra: Spectra) -> Floats:
         """Return the weight of each band in each channel, as ``(n_bands, 3)``."""
         raise NotImplementedError
 
-    def _reflectance_limits(self, scale: float | None) -> Limits:
-        """Return the limits for reflectance times `scale`, which may be unknown."""
-        return "joint"
+    def _limits(self, rule: str, spectra: Spectra, pixels: Floats, channels: Floats) -> Floats:
+        """Return black and white by a named rule, from some pixels and their weighted sums."""
+        if rule == "auto":
+            rule = "joint" if full_reflectance(spectra, channels) else "channel"
+        return fit_limits(channels, rule)
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
-        limits = _checked_limits(self.limits)
+    def learn(self, spectra: Spectra, y: Any) -> None:
         self.components_ = self._weights(spectra).T
+        self.used_bands_ = np.asarray(self.components_.any(axis=0))
+        limits = _checked_limits(self.limits)
         if isinstance(limits, str):
-            pixels = sample_pixels(spectra)
-            channels = Affine(self.components_.T).apply(pixels)
-            if limits == "auto":
-                scale = 1.0 if looks_like_reflectance(channels) else stated_scale(spectra)
-                limits = "channel"
-                if scale or shaped_like_reflectance(pixels, spectra.bands):
-                    limits = _checked_limits(self._reflectance_limits(scale))
-        self.limits_ = fit_limits(channels, limits) if isinstance(limits, str) else limits
-        if self._encoding == "linear" and isinstance(limits, str) and limits != "exposure":
-            self.limits_ = with_headroom(
-                self.limits_, channels.ravel() if limits == "joint" else channels
-            )
-        scaling = stretch(self.limits_)
-        return Chain(
-            [Affine(self.components_.T @ scaling.matrix, scaling.offset), Encode(self._encoding)]
-        )
+            pixels = sample_pixels(spectra.using(self.used_bands_))
+            limits = self._limits(limits, spectra, pixels, Affine(self.components_.T).apply(pixels))
+        self.limits_ = limits
+
+    def stage(self, method: str) -> Stage | None:
+        if method != "transform":
+            return None
+        used, scaling = self.used_bands_, stretch(self.limits_)
+        mix = Affine(self.components_.T[used] @ scaling.matrix, scaling.offset)
+        return Chain([*([] if used.all() else [Pick(used)]), mix, Encode(self._encoding)])
 
 
 def _checked_limits(limits: Any) -> str | Floats:

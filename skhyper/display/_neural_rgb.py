@@ -12,37 +12,32 @@ from skhyper._core import (
     Affine,
     Array,
     Block,
-    Bools,
     Chain,
+    Covariance,
     Floats,
+    Labels,
+    Legend,
     Moments,
-    Softmax,
     Spectra,
     Stage,
     check_choice,
     check_number,
-    fix_signs,
 )
 
-from ._classes import PerClass, by_label, colors_of
+from ._classes import PerClass, colors_of, given_legend, sample_classes
 from ._color import Encode
 from ._mapping import RGBMapping
-from ._sample import sample_classes
 
 _MAX_INPUTS = 32
 
 
-def decorrelation(pixels: Floats, good: Bools) -> Affine:
-    """Return the map from the good bands to the leading components of their correlation."""
-    moments = Moments.of(Spectra.of(pixels))
-    deviations = np.sqrt(moments.covariance.diagonal())
-    varies = good & (deviations > 4 * moments.eps * np.abs(moments.mean))
-    gains = np.divide(1, deviations, out=np.zeros(len(good)), where=varies)
-    variances, vectors = np.linalg.eigh(moments.covariance * np.outer(gains, gains))
-    variances, vectors = variances[-_MAX_INPUTS:], fix_signs(vectors[:, -_MAX_INPUTS:].T).T
-    # The floor keeps directions that hold only rounding from being blown up.
-    scales = np.sqrt(np.abs(variances) + 1e-5 * max(variances[-1], 1))
-    return Affine.centered(moments.mean, gains[:, None] * vectors / scales)
+def decorrelation(pixels: Floats) -> Affine:
+    """Return the map from the bands to the leading whitened components of their correlation."""
+    mean, deviations = pixels.mean(axis=0, dtype=np.float64), pixels.std(axis=0, dtype=np.float64)
+    gains = np.divide(1, deviations, out=np.zeros(len(mean)), where=np.ptp(pixels, axis=0) > 0)
+    moments = Moments.of_table((pixels - mean) * gains, eps=float(np.finfo(pixels.dtype).eps))
+    axes = Covariance.fix_signs(moments.total().whitener().T[:_MAX_INPUTS]).T
+    return Affine.centered(mean, gains[:, None] * (axes if axes.size else 0))
 
 
 class Tanh(Stage):
@@ -79,16 +74,15 @@ class NeuralRGB(RGBMapping):
     colors_ : ndarray of shape (n_classes, 3)
         The color of each class, in [0, 1].
     network_ : MLPRegressor or MLPClassifier
-        The network, whose inputs are the decorrelated bands.
+        The network, whose inputs are 32 whitened components, on which training is faster.
+    hidden_weights_, hidden_bias_ : ndarray of shape (n_bands, n_hidden) and (n_hidden,)
+        Its first layer, for the bands themselves.
     n_iter_ : int
         The iterations that it took.
 
     Notes
     -----
-    `fit` needs `y`. Label 0 is left out if ``y.attrs["class_names"]`` calls it "Unlabeled",
-    "Unclassified" or "Background"; otherwise every value that is not masked is a class. Classes are
-    thinned to 65536 pixels in all. The bands are standardized and reduced to 32 whitened
-    components, on which training is faster; that map is then folded into the first layer.
+    `fit` needs `y`. Large classes are thinned, to 65536 pixels in all.
 
     Examples
     --------
@@ -120,18 +114,18 @@ class NeuralRGB(RGBMapping):
         tags.target_tags.required = True
         return tags
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
+    def _check_params(self) -> None:
         check_choice("mode", self.mode, ("direct", "probabilistic"))
         check_number("n_hidden", self.n_hidden, 1, integer=True)
         check_number("max_iter", self.max_iter, 1, integer=True)
-        pixels, codes, self.classes_ = sample_classes(spectra, y, self)
+
+    def learn(self, spectra: Spectra, y: Any) -> None:
+        pixels, codes, self.classes_ = sample_classes(spectra, Labels.for_fit(y, spectra, self))
         if len(self.classes_) < 2:
             raise ValueError("y has only 1 class among the valid pixels; NeuralRGB needs two.")
-        colors = by_label(self.class_colors, "class_colors", y, spectra.source)
-        names = by_label(None, "class_names", y, spectra.source)
-        self.colors_ = colors_of(self.classes_.tolist(), colors, names)
-
-        inputs = decorrelation(pixels, spectra.bands.good)
+        given = given_legend(None, self.class_colors)
+        self.colors_ = colors_of(self.classes_, Legend.of(self.legend_), given)
+        inputs = decorrelation(pixels)
         direct = self.mode == "direct"
         self.network_ = (MLPRegressor if direct else MLPClassifier)(
             hidden_layer_sizes=(self.n_hidden,),
@@ -146,15 +140,16 @@ class NeuralRGB(RGBMapping):
                 inputs.apply(pixels.astype(np.float64)), self.colors_[codes] if direct else codes
             )
         self.n_iter_ = self.network_.n_iter_
+        self.hidden_weights_ = inputs.matrix @ self.network_.coefs_[0]
+        self.hidden_bias_ = inputs.offset @ self.network_.coefs_[0] + self.network_.intercepts_[0]
 
-        (first, second), (hidden_bias, bias) = self.network_.coefs_, self.network_.intercepts_
-        hidden = [
-            Affine(inputs.matrix @ first, inputs.offset @ first + hidden_bias),
-            Tanh(self.n_hidden),
-        ]
-        if direct:
-            return Chain([*hidden, Affine(second, bias), Encode()])
+    def stage(self, method: str) -> Stage | None:
+        if method != "transform":
+            return None
+        hidden = [Affine(self.hidden_weights_, self.hidden_bias_), Tanh(len(self.hidden_bias_))]
+        weights, bias = self.network_.coefs_[1], self.network_.intercepts_[1]
+        if isinstance(self.network_, MLPRegressor):
+            return Chain([*hidden, Affine(weights, bias), Encode()])
         if len(self.classes_) == 2:  # scikit-learn then has one logistic output
-            second, bias = second * [0, 1], bias * [0, 1]
-        mixture = [Softmax(len(self.classes_)), Affine(self.colors_)]
-        return Chain([*hidden, Affine(second, bias), *mixture, Encode()])
+            weights, bias = weights * [0, 1], bias * [0, 1]
+        return Chain([*hidden, Affine(weights, bias).softmax(), Affine(self.colors_), Encode()])

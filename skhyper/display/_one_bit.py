@@ -1,20 +1,10 @@
 """Three well-structured and unlike bands, chosen by the one-bit transform."""
 
-import warnings
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from skhyper._core import (
-    Cube,
-    Floats,
-    Ints,
-    Spectra,
-    check_number,
-    fitting,
-    fold,
-    require_valid_pixel,
-)
+from skhyper._core import Cube, Floats, Ints, Spectra, check_number, warn
 
 from ._bit_planes import hamming_distances, one_bit_transform
 from ._mapping import Limits, WeightedBands, red_order
@@ -97,34 +87,21 @@ class OneBitBandSelector(WeightedBands):
         self.radius = radius
         self.limits = limits
 
-    @fitting
-    def fit(self, X: Cube, y: Any = None) -> Self:
-        """Choose the bands and their limits. Missing pixels are ignored.
-
-        Parameters
-        ----------
-        X : array-like of shape (rows, cols, n_bands) or (frames, rows, cols, n_bands)
-            An image or a video.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
+    def _check_params(self) -> None:
+        super()._check_params()
         check_number("alpha", self.alpha, 0, above=True)
         check_number("beta", self.beta, 1, integer=True)
         check_number("radius", self.radius, 1, 100, integer=True)
-        spectra = fold(self, X, reset=True, needs="image")
-        require_valid_pixel(spectra)
-        self._stage_ = self._fit(spectra, y)
-        return self
+
+    def _start(self, X: Cube, y: Any = None, needs: Any = "image") -> Spectra:
+        return super()._start(X, y, needs)
 
     def _weights(self, spectra: Spectra) -> Floats:
         self.transitions_, planes = one_bit_transform(spectra, int(self.radius))
         good = spectra.bands.good
         usable = np.flatnonzero(good & (self.transitions_ > 0))
+        if not len(usable) and not spectra.has_valid_pixel():
+            raise spectra.no_valid_pixels()
         if len(usable) > 3:
             self.candidates_ = usable[self._quiet(self.transitions_[usable])]
             chosen = self.candidates_[least_alike(hamming_distances(planes, self.candidates_))]
@@ -140,10 +117,8 @@ class OneBitBandSelector(WeightedBands):
         if len(quiet) >= 3:
             return quiet
         quietest = np.argsort(noise, kind="stable")[:3]
-        warnings.warn(
+        warn(
             f"Only {len(quiet)} bands pass alpha={self.alpha}, so the three of lowest relative "
-            f"noise are shown. Raise alpha above {noise[quietest[-1]]:.3f} for a choice of bands.",
-            UserWarning,
-            stacklevel=2,
+            f"noise are shown. Raise alpha above {noise[quietest[-1]]:.3f} for a choice of bands."
         )
         return np.sort(quietest)

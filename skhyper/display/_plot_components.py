@@ -3,39 +3,34 @@
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from skhyper._core import Array, Bands, Cube, Floats, Spectra, check_number
+from skhyper.pipeline import CompiledPipeline, predict_map
 
-from ._axes import set_plain_text, show, strides
+from ._axes import set_plain_text, show
 from ._classes import PALETTE
 from ._curves import BandAxis
-from ._mapping import fit_limits
-from ._plot_image import as_image
-from ._sample import spread_positions
+from ._mapping import SAMPLE_SIZE, fit_limits
+from ._plot_image import visible_part
 
 _COLUMNS = 4
 
 
 def _loadings(model: Any) -> tuple[Floats | None, Bands | None]:
     """Return the components of the last step of `model` as rows, and the bands that it knows."""
-    check_is_fitted(model)
-    bands = None
-    while True:
-        bands = getattr(model, "_bands_in_", bands)
-        if isinstance(model, Pipeline):
-            model, bands = model[-1], None
-        elif hasattr(model, "components_"):
-            return np.asarray(model.components_), bands
-        elif hasattr(model, "x_loadings_"):  # PLSRegression
-            return np.asarray(model.x_loadings_).T, bands
-        elif hasattr(model, "scalings_"):  # LinearDiscriminantAnalysis
-            return np.asarray(model.scalings_).T, bands
-        elif (inner := getattr(model, "transformer_", getattr(model, "projector_", None))) is None:
-            return None, bands
-        else:
-            model = inner
+    step = CompiledPipeline(model)._steps[-1]
+    bands = Bands(**step.bands_in_) if hasattr(step, "bands_in_") else None
+    for name in ("components_", "x_loadings_", "scalings_"):  # the last two are columns
+        if hasattr(step, name):
+            return np.asarray(getattr(step, name)).transpose(
+                (0, 1) if name[0] == "c" else (1, 0)
+            ), bands
+    if (inner := getattr(step, "transformer_", getattr(step, "projector_", None))) is None:
+        return None, bands
+    loadings, own = _loadings(inner)
+    if own is None and bands and loadings is not None and loadings.shape[1] == bands.good.sum():
+        own = bands.take(bands.good)  # Pixelwise hides the bad bands from its transformer
+    return loadings, own or bands
 
 
 def _new_axes(n_kinds: int, n_components: int) -> Array:
@@ -56,7 +51,7 @@ def _new_axes(n_kinds: int, n_components: int) -> Array:
 
 
 def _draw_scores(ax: Any, scores: Floats, image: Any) -> None:
-    sample = scores.flat[spread_positions(scores.size)]
+    sample = scores.flat[Spectra.spread(scores.size, SAMPLE_SIZE)]
     sample = sample[np.isfinite(sample)]
     low, high = fit_limits(sample[:, None], "channel")[:, 0] if len(sample) else (None, None)
     artist = show(ax, scores, image, cmap="viridis", vmin=low, vmax=high, interpolation="nearest")
@@ -116,15 +111,14 @@ def plot_components(
     if is_model and X is not None and Spectra.of(X).is_table:
         bands, X = bands or Spectra.of(X).bands, None
     if X is not None or not is_model:
-        image = as_image(X if is_model else model, "plot_components")
-        visible = image[strides(image.shape, max_size)]
+        image, visible = visible_part(X if is_model else model, max_size, "plot_components")
         if is_model:
-            from skhyper.classification import predict_map
-
             bands = bands or Spectra.of(visible).bands
-            visible = as_image(predict_map(model, visible, method="transform"), "plot_components")
-        leading = Spectra.of(visible[:, :, :n_components])
-        scores, names = leading.frame(), leading.bands.coord("band")
+            result = predict_map(model, visible, method="transform")
+            visible = visible_part(result, None, "plot_components")[1]
+        spectra = Spectra.of(visible)
+        leading = spectra.read(bands=np.arange(min(n_components, spectra.n_bands)))
+        scores, names = leading.reshape(*spectra.shape, -1), spectra.bands.coord("band")
     elif loadings is None:
         raise ValueError(f"{type(model).__name__} has no components_ to draw; give an image as X.")
 

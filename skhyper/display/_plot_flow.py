@@ -1,13 +1,12 @@
 """Arrows that show the motion of one frame."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 
-from .._core import Cube, Spectra, check_number, is_dataarray, ordered_dims
-from ._axes import axes_or_new, axis_span, show, strides
+from skhyper._core import Cube, Spectra, check_number
+
+from ._axes import as_grid, axes_or_new, axis_span, show, strides
 
 N_ARROWS = 18  # along the longer side
 
@@ -53,12 +52,9 @@ def plot_flow(
     >>> plot_flow(flow, step=16, ax=Figure().subplots()).collections[0].N
     24
     """
-    field: Any = flow.transpose(*ordered_dims(flow)) if is_dataarray(flow) else np.asanyarray(flow)
-    if field.ndim != 3 or field.shape[2] != 2:
-        raise ValueError(
-            f"plot_flow needs the flow of one frame, of shape (rows, cols, 2), but got "
-            f"{field.shape}." + " Select one frame." * (field.ndim == 4)
-        )
+    needs = "plot_flow needs a flow of shape (rows, cols, 2), but {}. Select one frame."
+    if (field := as_grid(flow, 2, needs)).shape[2:] != (2,):
+        raise ValueError(needs.format(f"X has the shape {field.shape}"))
     shape = field.shape[:2]
     step = -(-max(shape) // N_ARROWS) if step is None else step
     check_number("step", step, 1, integer=True)

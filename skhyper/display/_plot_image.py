@@ -3,71 +3,41 @@
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from matplotlib.axes import Axes
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from skhyper._core import (
-    Array,
-    Bands,
-    Bools,
-    Cube,
-    Floats,
-    Spectra,
-    is_dask,
-    ordered_dims,
-    valid_pixels,
-)
+from skhyper._core import Array, Cube, Floats, Spectra, valid_pixels
 
-from ._axes import axes_or_new, show, strides
-from ._color import outside_unit_range
+from ._axes import as_grid, axes_or_new, show, strides
+from ._color import as_colors
 from ._component_rgb import ComponentRGB
 from ._envelopes import FixedEnvelopes
-from ._mapping import looks_like_reflectance, shaped_like_reflectance, stated_scale
-from ._true_color import VISIBLE, TrueColor, has_true_color
+from ._mapping import RGB, SAMPLE_SIZE, sample_pixels
+from ._true_color import TrueColor, unseen_primaries
 
-_GRID = 48  # lines and columns that are read to choose the mapping
+_GRID = 80  # lines and columns that are read to choose and fit the default mapping
 _COMPUTED_BYTES = 2**29
 
 
-def as_image(X: Cube, caller: str) -> Any:
-    """Return X as ``(rows, cols, bands)`` without reading it; one bare band gets its axis."""
-    if isinstance(X, xr.DataArray):
-        if X.ndim == 2 and {"pixel", "band", "wavelength"}.isdisjoint(X.dims):
-            X = X.drop_vars("band", errors="ignore").expand_dims("band", axis=-1)
-        X = X.transpose(*ordered_dims(X))
-    elif not is_dask(X):
-        X = np.asanyarray(X)
-    if X.ndim != 3:
-        remedy = (
-            "Select one frame." if X.ndim > 3 else "Use plot_spectra, or plot_map for one band."
-        )
-        raise ValueError(
-            f"{caller} needs an image (rows, cols, bands), but X has the shape {X.shape}. {remedy}"
-        )
-    return X
+def visible_part(X: Cube, max_size: int | None, caller: str) -> tuple[Any, Any]:
+    """Return X as an image, and the pixels of it to draw as ``(rows, cols, bands)``."""
+    remedy = "Select one frame, or use plot_spectra for a table and plot_map for one band."
+    image = as_grid(X, 2, f"{caller} needs an image (rows, cols, bands), but {{}}. {remedy}")
+    visible = image[strides(image.shape, max_size)]
+    if getattr(visible, "chunks", None) is not None and visible.nbytes <= _COMPUTED_BYTES:
+        visible = visible.compute()  # once, and not again for each fit and transform
+    return image, visible if visible.ndim == 3 else visible.expand_dims("band", axis=-1)
 
 
-def _select(image: Any, bands: Bools) -> Any:
-    index = np.flatnonzero(bands)
-    run = index[-1] - index[0] == len(index) - 1
-    return image[:, :, slice(index[0], index[-1] + 1) if run else index]
-
-
-def _is_picture(spectra: Spectra) -> bool:
-    """Tell whether the bands are red, green and blue, by their names or else by their values."""
-    bands = spectra.bands
-    names = bands.coord("band")
+def own_colors(spectra: Spectra) -> Floats | None:
+    """Return X as colors if it holds red, green and blue, by their names or else their values."""
+    names = spectra.bands.coord("band")
     if names is not None and names.dtype.kind in "OU":
-        return list(names) == ["red", "green", "blue"]
-    if bands.n != 3 or bands.wavelengths is not None:
-        return False
-    if spectra.data.dtype == np.uint8:
-        return True
-    values = spectra.read()
-    return bool(valid_pixels(values).any()) and not outside_unit_range(values)
+        return as_colors(spectra) if list(names) == RGB else None
+    colors = as_colors(spectra) if spectra.bands.wavelengths is None else None
+    return colors if colors is not None and valid_pixels(colors).any() else None
 
 
 def _mapped(mapping: Any, image: Any) -> Floats:
@@ -81,7 +51,7 @@ def _mapped(mapping: Any, image: Any) -> Floats:
         result = Spectra.of(clone(mapping).fit_transform(image))
     else:
         result = Spectra.of(mapping.transform(image))
-    if result.n_bands != 3 or outside_unit_range(colors := result.read()):
+    if (colors := as_colors(result)) is None:
         raise ValueError(
             f"mapping gives {result.n_bands} values a pixel that are not 3 colors from 0 to 1; "
             f"give a mapping to RGB, {remedy}"
@@ -89,25 +59,24 @@ def _mapped(mapping: Any, image: Any) -> Floats:
     return colors
 
 
-def _default_colors(image: Any, bands: Bands) -> Cube:
-    """Return true color where the bands allow, gray for one band, and components otherwise."""
+def _default_mapping(image: Any) -> Any:
+    """Fit true color where the bands allow, gray for one band, and components otherwise."""
     grid = Spectra.of(image[strides(image.shape, _GRID)])
-    probe = grid.read()
-    finite = np.isfinite(probe)
+    pixels, bands = grid.read(), grid.bands
     # A band with few values would make the other bands' pixels missing too.
-    counts = finite.sum(axis=0)
-    usable = bands.good & (counts >= counts[bands.good].max() / 2)
-    mapping: Any = FixedEnvelopes(limits="joint") if usable.sum() == 1 else ComponentRGB()
-    if has_true_color(bands.take(usable)) and (wavelengths := bands.wavelengths) is not None:
-        usable &= (wavelengths >= VISIBLE[0]) & (wavelengths <= VISIBLE[1])
-        values = probe[finite & usable]
-        reflectance = (
-            (len(values) and looks_like_reflectance(values))
-            or stated_scale(grid)
-            or shaped_like_reflectance(probe, bands)
-        )
-        mapping = TrueColor(limits="exposure" if reflectance else "channel")
-    return mapping.fit_transform(_select(image, usable))
+    counts = np.isfinite(pixels).sum(axis=0)
+    usable = bands.good & (counts >= counts[bands.good].max(initial=0) / 2)
+    if not usable.any():
+        raise ValueError("X flags all its bands as bad, so there is nothing to draw.")
+    if counts[usable].min() < min(SAMPLE_SIZE // 8, grid.n_pixels):  # the grid missed most of them
+        pixels = sample_pixels(Spectra.of(image).using(usable))
+    table = bands.flagged(usable).label(pixels).assign_attrs(units=grid.attrs.get("units"))
+    if bands.wavelengths is None or bands.units != "nm" or unseen_primaries(bands.axis[usable]):
+        return (FixedEnvelopes(limits="joint") if usable.sum() == 1 else ComponentRGB()).fit(table)
+    mapping = TrueColor().fit(table)
+    # Most scenes reflect little light, and would be dark with white at a reflectance of 1.
+    is_absolute = np.isin(mapping.limits_, [0, 1, 100]).all()
+    return TrueColor(limits="exposure").fit(table) if is_absolute else mapping
 
 
 def _rgba(colors: Floats) -> Array:
@@ -154,17 +123,10 @@ def plot_image(
     >>> plot_image(cube, ax=Figure().subplots()).get_xlim()[1].item()
     39.5
     """
-    image = as_image(X, "plot_image")
-    visible = image[strides(image.shape, max_size)]
-    if getattr(visible, "chunks", None) is not None and visible.nbytes <= _COMPUTED_BYTES:
-        visible = visible.compute()  # or Dask would do so to choose, to fit and to draw
-    spectra = Spectra.of(visible)
-    if mapping is not None:
-        colors = _mapped(mapping, visible)
-    elif _is_picture(spectra):
-        colors = spectra.read() / 255 if visible.dtype == np.uint8 else spectra.read()
-    else:
-        colors = Spectra.of(_default_colors(visible, spectra.bands)).read()
+    image, visible = visible_part(X, max_size, "plot_image")
+    colors = own_colors(Spectra.of(visible)) if mapping is None else _mapped(mapping, visible)
+    if colors is None:
+        colors = Spectra.of(_default_mapping(visible).transform(visible)).read()
     ax = axes_or_new(ax)
     show(ax, _rgba(colors).reshape(*visible.shape[:2], 4), image)
     return ax

@@ -3,59 +3,64 @@
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 from matplotlib.patches import Patch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from skhyper._core import check_choice, is_dask
+from skhyper._core import Cube, Labels, Legend, Spectra, check_choice, check_number
 
-from ._axes import (
-    MAX_LEGEND_ENTRIES,
-    add_legend,
-    axes_or_new,
-    quantity,
-    set_plain_text,
-    show,
-    strides,
-)
-from ._classes import PALETTE, PerClass, by_label, colors_of, name_of, not_shown
+from ._axes import add_legend, as_grid, axes_or_new, quantity, set_plain_text, show, strides
+from ._classes import PALETTE, PerClass, colors_of, given_legend, labels_to_draw, names_of
+from ._plot_image import plot_image, visible_part
 
 
-def as_map(values: Any) -> Any:
-    """Return `values` with two dimensions, without reading them."""
-    if isinstance(values, xr.DataArray):
-        single = [dim for dim in ("band", "wavelength", "frame") if values.sizes.get(dim) == 1]
-        values = values.squeeze(single[: max(values.ndim - 2, 0)])
-    elif not is_dask(values):
-        values = np.asanyarray(values)
-    if values.ndim == 3 and values.shape[-1] == 1:
-        values = values[..., 0]
-    if values.ndim != 2:
-        raise ValueError(
-            f"plot_map needs one value for each pixel, of shape (rows, cols), but got "
-            f"{values.shape}. Select one frame or score, use plot_components for several "
-            "scores, or use predict_map to turn a model into a map."
-        )
-    if isinstance(values, xr.DataArray) and values.dims in (("col", "row"), ("x", "y")):
-        return values.T
-    return values
+def read_map(
+    values: Any, grid: Spectra | None, given: Legend, background: Any, kind: str
+) -> tuple[Labels, bool]:
+    """Return the values of a map, and whether they are to be drawn as classes."""
+    if kind != "scores":
+        labels = labels_to_draw(values, grid, given, background)
+        if kind == "labels" or labels.values.dtype.kind not in "iuf":
+            return labels, True
+        if not labels.are_classes:
+            return labels, False
+        named = given.names or given.colors or labels.legend.names or labels.legend.colors
+        if named or labels.legend.unknown is not None or len(labels.classes) <= len(PALETTE) + 1:
+            return labels, True
+    scores = Labels.of(values, grid, background=None if background == "auto" else background)
+    if scores.values.dtype.kind not in "biuf":
+        raise ValueError(f"Scores must be numbers, not {scores.values.dtype}; use kind='labels'.")
+    return scores, False
 
 
-def holds_labels(values: NDArray[Any], named: bool) -> bool:
-    """Tell whether the values that are not missing look like classes rather than scores."""
-    if values.dtype.kind not in "iuf":
-        return True
-    if values.dtype.kind == "f" and (values != np.rint(values)).any():
-        return False
-    return named or len(pd.unique(values)) <= len(PALETTE) + 1
+def draw_classes(
+    ax: Axes, labels: Labels, image: Any, given: Legend, legend: bool, **options: Any
+) -> None:
+    """Draw labels of shape ``(rows, cols)`` on the axes of `image`."""
+    palette = colors_of(labels.classes, labels.legend, given)
+    table = np.zeros((len(palette) + 1, 4), np.uint8)  # the last row is for unlabeled pixels
+    table[:-1] = np.rint(255 * np.column_stack([palette, np.ones(len(palette))]))
+    picture = table.view(np.uint32)[labels.codes]  # one lookup a pixel, and not four
+    show(ax, picture.view(np.uint8), image, interpolation="nearest", **options)
+    if legend:
+        handles = (Patch(facecolor=color, edgecolor="0.3", linewidth=0.4) for color in palette)
+        add_legend(ax, handles, names_of(labels.classes, labels.legend, given))
+
+
+def draw_scores(ax: Axes, scores: Labels, image: Any, title: str | None, **options: Any) -> None:
+    """Draw scores on the axes of `image`, with a color bar unless `title` is None."""
+    masked = np.ma.array(scores.values, mask=~scores.known)
+    artist = show(ax, masked, image, interpolation="nearest", **options)
+    if title is not None:
+        set_plain_text(ax.figure.colorbar(artist, ax=ax).ax.yaxis.label, title)
 
 
 def plot_map(
     values: ArrayLike,
     *,
+    over: Cube = None,
+    alpha: float = 0.5,
     class_names: PerClass = None,
     class_colors: PerClass = None,
     background: Any = "auto",
@@ -69,13 +74,17 @@ def plot_map(
 ) -> Axes:
     """Draw a map of classes with a legend, or a map of scores with a color bar.
 
-    Missing pixels are transparent: NaN, masked values, empty strings, `background`, and the
-    ``fill``, ``data_ignore_value`` or ``_FillValue`` in ``values.attrs``.
+    Missing and unlabeled pixels are transparent. Those that a model has rejected are "Unknown", in
+    magenta.
 
     Parameters
     ----------
     values : array-like or DataArray of shape (rows, cols)
         Labels (integers, booleans or strings) or scores, such as those of `predict_map`.
+    over : array-like of shape (rows, cols, n_bands), optional
+        An image on the same grid, which is drawn below the map as by `plot_image`.
+    alpha : float, default=0.5
+        The opacity of a map that lies `over` an image.
     class_names : list, dict or DataArray, optional
         A list that the labels index, a dict from labels, or a label map that has
         ``attrs["class_names"]``. By default those of `values`.
@@ -84,8 +93,8 @@ def plot_map(
         of the label map, or else a palette in which each label up to 32 has its own fixed color,
         0 is light gray and -1 is black.
     background : label, "auto" or None, default="auto"
-        A label to leave transparent. ``"auto"`` takes 0 where it is named "Unlabeled",
-        "Unclassified" or "Background".
+        A label to leave transparent. ``"auto"`` takes 0 in a map of classes, unless the map's
+        legend or `class_names` makes it a class.
     kind : {"auto", "labels", "scores"}, default="auto"
         ``"auto"`` takes whole numbers as labels if they have names or colors, or if there are at
         most 33 different ones.
@@ -115,40 +124,39 @@ def plot_map(
     ['Corn', 'Woods']
     """
     check_choice("kind", kind, ("auto", "labels", "scores"))
-    image = as_map(values)
-    names = by_label(class_names, "class_names", image)
-    source = class_names if isinstance(class_names, xr.DataArray) else None
-    colors = by_label(class_colors, "class_colors", source, image)
+    check_number("alpha", alpha, 0, 1)
+    needs = (
+        "plot_map needs one value for each pixel, of shape (rows, cols), but {}. Select one frame "
+        "or score, use plot_components for several scores, or predict_map to apply a model."
+    )
+    if (image := as_grid(values, 2, needs, bare_map=True)).shape[2:] not in ((), (1,)):
+        raise ValueError(needs.format(f"X has the shape {image.shape}"))
+    image = image[..., 0] if image.ndim == 3 else image
+    visible, frame, grid = image[strides(image.shape, max_size)], image, None
+    if over is not None:
+        frame, below = visible_part(over, max_size, "over")
+        if frame.shape[:2] != image.shape:
+            raise ValueError(
+                f"The map has the shape {image.shape} and over has {frame.shape[:2]}; give the "
+                "image that the map was made from, on the same grid."
+            )
+        grid = Spectra.of(below)
+    given = given_legend(class_names, class_colors)
+    flat, are_classes = read_map(visible, grid, given, background, kind)
+    shape = visible.shape
+    labels = (
+        flat
+        if grid is None
+        else Labels(flat.values.reshape(shape), flat.known.reshape(shape), flat.legend)
+    )
 
-    visible = image[strides(image.shape, max_size)]
-    data = np.asarray(visible)
-    data = data.astype(data.dtype.newbyteorder("="), copy=False)
-    missing = not_shown(np.ma.array(data, mask=np.ma.getmask(visible)), image, background, names)
-
-    if kind == "auto":
-        kind = "labels" if holds_labels(data[~missing], bool(names or colors)) else "scores"
-    if kind == "scores":
-        if data.dtype.kind not in "biuf":
-            raise ValueError(f"Scores must be numbers, not {data.dtype}; use kind='labels'.")
-        ax = axes_or_new(ax)
-        scores = np.ma.array(data, mask=missing)
-        artist = show(ax, scores, image, cmap=cmap, interpolation="nearest", vmin=vmin, vmax=vmax)
-        if legend:
-            bar = ax.figure.colorbar(artist, ax=ax)
-            band = np.asarray(getattr(image, "band", ""))  # such as the name of an index
-            name = str(band) if band.dtype.kind in "OU" and not band.ndim else ""
-            set_plain_text(bar.ax.yaxis.label, name or quantity(image, ""))
-        return ax
-
-    codes, found = pd.factorize(data[~missing], sort=True)
-    classes = found.tolist()
-    palette = colors_of(classes, colors, names)
-    table = np.rint(255 * np.column_stack([palette, np.ones(len(palette))])).astype(np.uint8)
-    picture = np.zeros(data.shape, np.uint32)  # one word a pixel is four times less to index
-    picture[~missing] = table.view(np.uint32)[codes, 0]
-    ax = axes_or_new(ax, (7.6, 4.8) if legend else None)
-    show(ax, picture[..., None].view(np.uint8), image, interpolation="nearest")
-    if legend and len(classes) <= MAX_LEGEND_ENTRIES:
-        handles = [Patch(facecolor=color, edgecolor="0.3", linewidth=0.4) for color in palette]
-        add_legend(ax, handles, [name_of(label, names) for label in classes])
+    ax = axes_or_new(ax, (7.6, 4.8) if legend and are_classes else None)
+    if over is not None:
+        plot_image(frame, max_size=max_size, ax=ax)
+    opacity = None if over is None else alpha
+    if are_classes:
+        draw_classes(ax, labels, frame, given, legend, alpha=opacity)
+    else:
+        title = quantity(image, "") if legend else None
+        draw_scores(ax, labels, frame, title, cmap=cmap, vmin=vmin, vmax=vmax, alpha=opacity)
     return ax

@@ -1,7 +1,6 @@
 """Spectra against wavelength: one by one, or as class means with their spread."""
 
 import operator
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -14,18 +13,17 @@ from skhyper._core import (
     Cube,
     Floats,
     Ints,
+    Labels,
+    Legend,
     Spectra,
-    as_row,
     check_number,
-    encode_labels,
-    is_dataarray,
-    is_dataframe,
     kernel,
     reduce_blocks,
 )
+from skhyper._core.containers import as_row, is_dataarray, is_dataframe
 
 from ._axes import add_legend, axes_or_new, quantity, set_plain_text
-from ._classes import PALETTE, PerClass, by_label, colors_of, name_of, not_shown
+from ._classes import PALETTE, PerClass, colors_of, given_legend, labels_to_draw, names_of
 from ._curves import BandAxis
 
 MAX_CLASSES = 1000
@@ -87,15 +85,16 @@ def _row_names(X: Cube, spectra: Spectra) -> list[str]:
     return [str(name) for name in next(texts, ())]
 
 
-def _fifths(values: Any) -> tuple[Any, dict[Any, Any], dict[Any, Any]]:
-    """Return measured values as up to five classes of equal size, with names and colors."""
+def _fifths(target: Labels) -> Labels:
+    """Return measured values as up to five classes of equal size."""
     from matplotlib import colormaps
 
-    edges = np.unique(np.quantile(values.compressed(), np.linspace(0, 1, 6)))
-    groups = np.ma.array(np.digitize(values.filled(0), edges[1:-1]) + 1, mask=values.mask)
-    ranges = list(pairwise(edges)) or [(edges[0], edges[0])]
-    names = {group: f"{low:.4g} to {high:.4g}" for group, (low, high) in enumerate(ranges, 1)}
-    return groups, names, {group: colormaps["viridis"]((group - 1) / 4.5) for group in names}
+    known = target.known & np.isfinite(target.values)
+    edges = np.unique(np.quantile(target.values[known], np.linspace(0, 1, 6)))
+    names = [f"{low:.4g} to {high:.4g}" for low, high in pairwise(edges)] or [f"{edges[0]:.4g}"]
+    colors = colormaps["viridis"](np.arange(5) / 4.5)
+    legend = Legend.of({"class_names": names, "class_colors": colors})
+    return Labels(np.digitize(target.values, edges[1:-1]), known, legend)
 
 
 def plot_spectra(
@@ -120,12 +119,12 @@ def plot_spectra(
     X : array-like of shape (..., n_bands)
         One spectrum, a table, an image or a video.
     y : array-like of shape (...), optional
-        The class of each pixel, for up to 1000 classes. Masked or NaN ones are left out. A
+        The class of each pixel, for up to 1000 classes. Unlabeled ones are left out. A
         continuous target is drawn in fifths.
     spread : float, default=1.0
         How many standard deviations to shade on either side of a mean; 0 for none.
     class_names, class_colors : list, dict or DataArray, optional
-        As in `plot_map`; by default those in the attributes of `y`, or else of X.
+        As in `plot_map`; by default those of `y`, or of the maps that X was labeled from.
     background : label, "auto" or None, default="auto"
         A label to leave out, as in `plot_map`.
     max_lines : int, default=100
@@ -156,23 +155,22 @@ def plot_spectra(
     deviations = None
     colors: Any = PALETTE
     if y is not None:
-        named = by_label(class_names, "class_names", y, X)
-        flat = spectra.align(np.ravel(y) if spectra.is_table and np.ndim(y) == 2 else y, "y")
-        kept = np.ma.array(flat, mask=not_shown(flat, y, background, named))
-        if kept.dtype.kind == "f" and (kept.compressed() % 1).any():
-            kept, named, class_colors = _fifths(kept)
-        # The labels are in the order of the pixels now, and must not be laid onto X again.
-        classes, codes = encode_labels(kept, replace(spectra, source=None), None)
+        given = given_legend(class_names, class_colors)
+        # A table of all the pixels of an image may come with the image's map.
+        is_map = spectra.is_table and np.ndim(y) == 2 and np.shape(y)[1] > 1
+        labels = labels_to_draw(y, None if is_map else spectra, given, background)
+        if not labels.are_classes:
+            labels, given = _fifths(labels), Legend()
+        classes = labels.classes
         if not 0 < len(classes) <= MAX_CLASSES:
             raise ValueError(
                 f"y has {len(classes)} classes besides the background; plot_spectra draws from 1 "
                 f"to {MAX_CLASSES}."
             )
-        source = class_names if is_dataarray(class_names) else None
-        given = by_label(class_colors, "class_colors", source, y, X)
-        names = [name_of(label, named) for label in classes.tolist()]
+        names = names_of(classes, labels.legend, given)
         # Label 0 is light gray in a map, which is too faint for a line.
-        colors = colors_of(classes.tolist(), given, named, zero="0.4")
+        colors = colors_of(classes, labels.legend, given, zero="0.4")
+        codes = spectra.align(labels.codes.ravel(), "y") if is_map else labels.codes
         curves, deviations = class_profiles(spectra, codes, len(classes))
     elif spectra.n_pixels > max_lines:
         curves, deviations = class_profiles(spectra, None, 1)

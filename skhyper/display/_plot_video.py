@@ -8,30 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 from numpy.typing import ArrayLike
 
-from .._core import Cube, Ints, Spectra, check_number, is_dask, ordered_dims
-from ._axes import axes_or_new, quantity, set_plain_text, strides
-from ._plot_image import plot_image
-from ._plot_map import plot_map
+from skhyper._core import Array, Cube, Ints, Labels, Legend, Spectra, check_number
+
+from ._axes import as_grid, axes_or_new, quantity, set_plain_text, strides
+from ._plot_image import own_colors, plot_image
+from ._plot_map import draw_classes, draw_scores, read_map
 
 N_FRAMES = 6
 MAX_FRAMES = 100
-
-
-def _as_video(X: Cube) -> Any:
-    """Return X as ``(frames, rows, cols, bands)`` without reading it; maps get one band."""
-    if isinstance(X, xr.DataArray):
-        if X.ndim == 3 and {"band", "wavelength"}.isdisjoint(X.dims):
-            X = X.drop_vars(["band", "wavelength"], errors="ignore").expand_dims("band", axis=-1)
-        X = X.transpose(*ordered_dims(X))
-    else:
-        X = X if is_dask(X) else np.asanyarray(X)
-        X = X[..., None] if X.ndim == 3 else X
-    if X.ndim != 4 or 0 in X.shape:
-        raise ValueError(
-            "plot_video needs a video (frames, rows, cols, bands) or maps (frames, rows, cols), "
-            f"but X has the shape {X.shape}. Use plot_image for one frame."
-        )
-    return X
 
 
 def _chosen(frames: ArrayLike | None, n_frames: int) -> Ints:
@@ -79,7 +63,7 @@ def plot_video(
     n_cols : int, optional
         Frames in each row; by default about as many as there are rows.
     cmap : str or Colormap, default="viridis"
-        Colors of maps and of a single band, which get a color bar.
+        Colors of scores and of a single band. Classes are drawn as by `plot_map`.
     max_size : int or None, default=256
         Most rows, and most columns, to read of each frame; a larger frame is strided.
     ax : Axes, optional
@@ -99,38 +83,50 @@ def plot_video(
     >>> [text.get_text() for text in plot_video(video, ax=Figure().subplots()).texts]
     ['Frame 0', 'Frame 1', 'Frame 2']
     """
-    video = _as_video(X)
+    needs = (
+        "plot_video needs a video (frames, rows, cols, bands) or maps (frames, rows, cols), but "
+        "{}. Use plot_image for one frame."
+    )
+    video = as_grid(X, 3, needs, bare_map=True)
     chosen = _chosen(frames, len(video))
     if n_cols is None:
         n_cols = len(chosen) if len(chosen) <= 3 else int(np.ceil(np.sqrt(len(chosen))))
     check_number("n_cols", n_cols, 1, integer=True)
     n_cols = min(n_cols, len(chosen))
-    visible = strides(video.shape[1:3], max_size)
-    tiles = [Spectra.of(video[(int(frame), *visible)]) for frame in chosen]
-    (height, width), bands = tiles[0].shape, tiles[0].bands
+    visible = video[(slice(None), *strides(video.shape[1:3], max_size))][chosen]
+    height, width = visible.shape[1:3]
     # Each frame has a strip above it for its title and a gap to its right.
     strip, gap = 1 + max(height, width * n_cols // 3) // 6, 1 + width // 30
-    n_rows = -(-len(chosen) // n_cols)
-    shape = (n_rows * (strip + height), n_cols * (width + gap) - gap, bands.n)
-    sheet = np.full(shape, np.nan, tiles[0].dtype)
+    shape = -(-len(chosen) // n_cols) * (strip + height), n_cols * (width + gap) - gap
     corners = [
         (strip + k // n_cols * (strip + height), k % n_cols * (width + gap))
         for k in range(len(chosen))
     ]
-    for (top, left), tile in zip(corners, tiles, strict=True):
-        sheet[top : top + height, left : left + width] = tile.frame()
-    is_rgb = np.array_equal(np.asarray(bands.coord("band")), ["red", "green", "blue"])
-    if is_rgb and video.dtype == np.uint8:
-        sheet /= 255
+
+    def sheet(tiles: Array, fill: Any) -> Array:
+        out = np.full((*shape, *tiles.shape[3:]), fill, tiles.dtype)
+        for (top, left), tile in zip(corners, tiles, strict=True):
+            out[top : top + height, left : left + width] = tile
+        return out
 
     ax = axes_or_new(ax, (8, float(np.clip(8 * shape[0] / shape[1], 2, 10))))
-    if bands.n == 1 and mapping is None:
-        maps = xr.DataArray(sheet[..., 0], name=quantity(X, ""))
-        plot_map(maps, kind="scores", cmap=cmap, max_size=None, ax=ax)
+    if visible.ndim == 3 or (visible.shape[3] == 1 and mapping is None):
+        maps = visible if visible.ndim == 3 else visible[..., 0]
+        labels, are_classes = read_map(maps, None, Legend(), "auto", "auto")
+        labels = Labels(sheet(labels.values, 0), sheet(labels.known, False), labels.legend)
+        if are_classes:
+            draw_classes(ax, labels, labels.values, Legend(), legend=True)
+        else:
+            draw_scores(ax, labels, labels.values, quantity(maps, ""), cmap=cmap)
     else:
-        coords = {name: ("band", *coord) for name, coord in bands.coords.items()}
-        image = xr.DataArray(sheet, coords, ("row", "col", "band"))
-        plot_image(image, mapping, max_size=None, ax=ax)
+        spectra = Spectra.of(visible)
+        colors = own_colors(spectra) if mapping is None else None
+        values = (spectra.read() if colors is None else colors).reshape(visible.shape)
+        coords = {name: ("band", *coord) for name, coord in spectra.bands.coords.items()}
+        image = xr.DataArray(sheet(values, np.nan), coords, ("row", "col", "band"))
+        plot_image(
+            image.assign_attrs(units=spectra.attrs.get("units")), mapping, max_size=None, ax=ax
+        )
     for (top, left), frame in zip(corners, chosen, strict=True):
         label = ax.text(
             left + (width - 1) / 2, top - 0.5, "", ha="center", va="bottom", size="small"

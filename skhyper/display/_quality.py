@@ -3,62 +3,15 @@
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import pdist, squareform
 from scipy.stats import entropy
 from skimage.color import rgb2lab
+from sklearn.metrics import euclidean_distances
 
-from skhyper._core import (
-    Cube,
-    Floats,
-    Spectra,
-    check_number,
-    known_labels,
-    no_valid_pixels,
-    valid_pixels,
-)
+from skhyper._core import Cube, Labels, Spectra, check_number, valid_pixels
 
-from ._color import outside_unit_range
-from ._sample import sample_classes
-
-_ROWS_AT_ONCE = 128
-
-
-def distance_statistics(spectra: Floats, colors: Floats) -> tuple[float, float]:
-    """Return the correlation of the pairwise distances of two tables, and the second's mean."""
-    factors = []
-    for points in (spectra, colors):
-        # One product gives |a|^2 - 2 a.b + |b|^2; a shift to the first point keeps it accurate.
-        shifted = points.astype(np.float64) - points[0]
-        norms, ones = (shifted**2).sum(axis=1), np.ones(len(points))
-        factors.append([np.c_[shifted, norms, ones], np.c_[-2 * shifted, ones, norms]])
-    sums, products = np.zeros(2), np.zeros((2, 2))
-    for first in range(0, len(spectra), _ROWS_AT_ONCE):
-        stop = min(first + _ROWS_AT_ONCE, len(spectra))
-        block = np.empty((2, stop - first, stop))
-        for (left, right), out in zip(factors, block, strict=True):
-            np.matmul(left[first:stop], right[:stop].T, out=out)
-        block[:, :, first:] *= np.tri(stop - first, k=-1)  # each pair once
-        distances = np.sqrt(np.abs(block, out=block), out=block).reshape(2, -1)
-        sums += distances.sum(axis=1)
-        products += [[a @ b for b in distances] for a in distances]
-    n_pairs = max(len(spectra) * (len(spectra) - 1) // 2, 1)
-    scatter = products - np.outer(sums, sums) / n_pairs
-    varies = (scatter.diagonal() > 1e-12 * products.diagonal()).all()
-    correlation = scatter[0, 1] / np.sqrt(scatter.diagonal().prod()) if varies else np.nan
-    return float(correlation), float(sums[1] / n_pairs)
-
-
-def _colors(rgb: Cube, image: Spectra) -> Floats:
-    picture = Spectra.of(rgb)
-    if picture.n_bands != 3 or picture.shape != image.shape:
-        raise ValueError(
-            f"rgb has the shape {(*picture.shape, picture.n_bands)}; expected "
-            f"{(*image.shape, 3)}, one color for each pixel of the image."
-        )
-    colors = picture.read() / 255 if picture.data.dtype == np.uint8 else picture.read()
-    if outside_unit_range(colors):
-        raise ValueError("rgb has values outside [0, 1]; give floats in that range, or uint8.")
-    return colors
+from ._classes import sample_classes
+from ._color import as_colors
 
 
 def display_quality(
@@ -73,10 +26,9 @@ def display_quality(
     rgb : array-like of shape (..., 3)
         Their sRGB colors, in [0, 1] or as uint8.
     labels : array-like of shape (...), optional
-        The class of each pixel. Masked pixels are left out, and so is a label 0 that
-        ``labels.attrs["class_names"]`` calls "Unlabeled", "Unclassified" or "Background".
+        The class of each pixel. Unlabeled pixels are left out.
     n_pixels : int, default=2000
-        How many pixels to draw for the pairwise distances; time grows with its square.
+        How many pixels to draw for the pairwise distances; time and memory grow with its square.
     random_state : int, Generator or None, default=0
         Seeds that draw.
 
@@ -106,31 +58,37 @@ def display_quality(
     (100, 1.0)
     """
     check_number("n_pixels", n_pixels, 2, integer=True)
-    spectra = Spectra.of(image)
-    colors = _colors(rgb, spectra)
+    spectra, picture = Spectra.of(image), Spectra.of(rgb)
+    if picture.n_bands != 3 or picture.shape != spectra.shape:
+        raise ValueError(
+            f"rgb has the shape {(*picture.shape, picture.n_bands)}; expected "
+            f"{(*spectra.shape, 3)}, one color for each pixel of the image."
+        )
+    if (colors := as_colors(picture)) is None:
+        raise ValueError("rgb has values outside [0, 1]; give floats in that range, or uint8.")
     shown = np.flatnonzero(valid_pixels(colors))
     if not len(shown):
         raise ValueError("rgb has no valid pixels: each has NaN or a mask.")
     rng = np.random.default_rng(random_state)
     drawn = np.sort(rng.choice(shown, min(n_pixels, len(shown)), replace=False))
     pixels = spectra.take(drawn)[:, spectra.bands.good]
-    valid = valid_pixels(pixels)
-    if not valid.any():
-        raise no_valid_pixels(spectra)
-    correlation, separability = distance_statistics(
-        pixels[valid], rgb2lab(colors[drawn[valid]].astype(np.float64))
-    )
-    levels = np.rint(255 * (colors if len(shown) == len(colors) else colors[shown])).astype(
-        np.uint8
-    )
+    if (valid := valid_pixels(pixels)).sum() < 2:
+        raise ValueError("The image has fewer than two valid pixels with a color.")
+    # Distances from products lose digits far from the origin, so shift to the first spectrum.
+    shifted = pixels[valid].astype(np.float64) - pixels[valid][0]
+    spectral = squareform(euclidean_distances(shifted), checks=False)
+    visual = pdist(rgb2lab(colors[drawn[valid]].astype(np.float64)))
+    varies = all(np.ptp(one) > 1e-6 * one.max() for one in (spectral, visual))
+    levels = np.rint(255 * colors[shown]).astype(np.uint8)
     quality = {
-        "distance_correlation": correlation,
-        "separability": separability,
+        "distance_correlation": float(np.corrcoef(spectral, visual)[0, 1]) if varies else np.nan,
+        "separability": float(visual.mean()),
         "entropy": float(np.mean([entropy(np.bincount(level), base=2) for level in levels.T])),
     }
     if labels is not None:
-        y = known_labels(labels, spectra)
-        members, codes, _ = sample_classes(Spectra.of(colors), y, None)
+        if not (y := Labels.of(labels, spectra, name="labels")).are_classes:
+            raise ValueError("labels holds measurements; give the class of each pixel.")
+        members, codes, _ = sample_classes(Spectra.of(colors), y)
         sums = np.array([np.bincount(codes, axis) for axis in rgb2lab(members).T]).T
         apart = pdist(sums / np.bincount(codes)[:, None])
         quality["class_separability"] = float(apart.mean()) if len(apart) else np.nan

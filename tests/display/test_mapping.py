@@ -7,9 +7,10 @@ from sklearn.base import clone
 from sklearn.utils.estimator_checks import check_estimator
 
 import skhyper as sh
-from skhyper._core import Spectra
+from skhyper._core import Labels, Spectra
 from skhyper.display import ComponentRGB, FixedEnvelopes, NeuralRGB, OneBitBandSelector, TrueColor
-from skhyper.display._sample import sample_classes, sample_pixels, spread_positions
+from skhyper.display._classes import sample_classes
+from skhyper.display._mapping import sample_pixels
 
 ANY_BANDS = [
     FixedEnvelopes(),
@@ -19,7 +20,7 @@ ANY_BANDS = [
     NeuralRGB(max_iter=10, random_state=0),
 ]
 each_mapping = pytest.mark.parametrize("mapping", [TrueColor(), *ANY_BANDS], ids=repr)
-Y = np.arange(120).reshape(10, 12) % 3
+Y = np.arange(120).reshape(10, 12) % 3 + 1
 
 
 def image(n_bands=8, seed=0):
@@ -98,14 +99,6 @@ def test_a_constant_image_has_one_color(mapping):
     assert np.ptp(rgb, axis=(0, 1)).max() == 0
 
 
-@pytest.mark.parametrize("n_pixels", [5, 4097, 10**6, 10**10])
-def test_the_sample_is_spread_over_all_pixels(n_pixels):
-    positions = spread_positions(n_pixels)
-    assert (np.diff(positions) > 0).all()
-    assert 0 <= positions[0] <= 0.01 * n_pixels
-    assert 0.79 * n_pixels < positions[-1] < n_pixels
-
-
 def test_a_few_valid_pixels_among_many_are_all_found():
     X = np.full((400, 400, 2), np.nan)
     X[200, 100:107] = 1
@@ -115,5 +108,5 @@ def test_a_few_valid_pixels_among_many_are_all_found():
 def test_only_large_classes_are_thinned():
     y = np.ones(100_000, int)
     y[[5, 99_999]] = 7
-    _, codes, classes = sample_classes(Spectra.of(np.zeros((len(y), 1))), y, None)
+    _, codes, classes = sample_classes(Spectra.of(np.zeros((len(y), 1))), Labels.of(y))
     assert (classes.tolist(), np.bincount(codes).tolist()) == ([1, 7], [32768, 2])

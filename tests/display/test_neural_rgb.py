@@ -30,7 +30,7 @@ def test_the_folded_network_equals_scikit_learns(mode):
     X, y = clusters(2)
     mapping = NeuralRGB(mode, random_state=0).fit(X, y)
     between = (X[:-1] + X[1:]) / 2
-    inputs = decorrelation(X, np.ones(8, bool)).apply(between)
+    inputs = decorrelation(X).apply(between)
     if mode == "direct":
         expected = np.clip(mapping.network_.predict(inputs), 0, 1)
     else:

@@ -115,7 +115,7 @@ def test_real_files(data_dir):
         shown = picture(plot_image(image))
         if image.shape == (25, 10, 189):  # even sand, as reflectance times 10000
             np.testing.assert_allclose(shown, picture(plot_image(image / 1e4)), atol=0.005)
-        else:
+        elif image.shape != (1, 384, 363):  # a camera's gains, the same all along its line
             assert np.ptp(shown[..., :3], axis=(0, 1)).max() > 0.2
 
 
@@ -142,7 +142,7 @@ def test_an_array_of_colors_is_drawn_as_it_is():
 
 def test_scaled_reflectance_gives_the_same_picture():
     (tray,), _ = sh.datasets.make_leaves(1, n_bands=40, random_state=0)
-    stated = (tray[..., :30] * 1e4).assign_attrs(reflectance_scale_factor=1e4)
+    stated = (tray[..., :30] * 3e4).round().astype("u2").assign_attrs(reflectance_scale_factor=3e4)
     for X in (tray * 1e4, stated):
         np.testing.assert_allclose(picture(plot_image(X)), picture(plot_image(tray)), atol=0.005)
 

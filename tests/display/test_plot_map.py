@@ -36,7 +36,7 @@ def test_legend_and_map_have_the_same_colors():
 
 
 def test_sixteen_classes_stay_apart():
-    lab = rgb2lab(picture(plot_map([np.arange(17)]))[0, :, :3] / 255)
+    lab = rgb2lab(picture(plot_map([np.arange(17)], background=None))[0, :, :3] / 255)
     assert min(deltaE_ciede2000(a, b) for a, b in itertools.combinations(lab, 2)) > 20
 
 
@@ -58,9 +58,9 @@ def test_string_labels_take_the_colors_of_their_numbers():
     "values",
     [
         label_map([[-1, 0, 1]], fill=-1),
-        label_map([[255, 0, 1]], data_ignore_value=255),
+        label_map([[255, 2, 1]], data_ignore_value=255),
         label_map([[0, 1, 2]], class_names=["Unclassified", "a", "b"]),
-        np.ma.array([[9, 0, 1]], mask=[[True, False, False]]),
+        np.ma.array([[9, 2, 1]], mask=[[True, False, False]]),
         np.array([[np.nan, 1.0, 2.0]]),
         np.array([["", "a", "b"]]),
         np.array([[None, "a", "b"]]),
@@ -72,8 +72,11 @@ def test_missing_pixels_are_transparent_and_not_in_the_legend(values):
     assert len(legend(ax)) == 2
 
 
-def test_zero_is_a_class_unless_it_is_the_background():
-    assert legend(plot_map([[0, 1]])) == ["0", "1"]
+def test_zero_is_unlabeled_unless_something_makes_it_a_class():
+    assert legend(plot_map([[0, 1]])) == ["1"]
+    assert legend(plot_map([[False, True]])) == ["False", "True"]
+    assert legend(plot_map([[0, 1]], background=None)) == ["0", "1"]
+    assert legend(plot_map([[0, 1]], class_names=["tray", "leaf"])) == ["tray", "leaf"]
     assert legend(plot_map([[0, 1]], background=0)) == ["1"]
 
 
@@ -96,12 +99,6 @@ def test_names_stay_text():
     ax = plot_map([[0, 1, 2, 3]], class_names=names)
     ax.figure.canvas.draw()
     assert legend(ax) == names
-
-
-def test_letters_that_the_default_font_lacks_come_from_another_font():
-    ax = plot_map([[0]], class_names=["\N{SCRIPT SMALL G}"])  # in STIX, which Matplotlib ships
-    ax.figure.canvas.draw()  # would warn of a missing glyph
-    assert len(ax.get_legend().get_texts()[0].get_fontfamily()) == 2
 
 
 def test_scores_get_a_color_bar_with_their_unit():

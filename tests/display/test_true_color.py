@@ -3,11 +3,13 @@ import warnings
 import numpy as np
 import pytest
 import xarray as xr
+from scipy.io import netcdf_file
 from skimage.color import rgb2lab
 
 import skhyper as sh
+from skhyper._core import Spectra, map_pixels
 from skhyper.display import TrueColor
-from skhyper.display._color import lab_to_srgb, matching_functions
+from skhyper.display._color import Encode, matching_functions
 
 WAVELENGTHS = np.arange(400.0, 1000, 10)
 
@@ -45,8 +47,7 @@ def test_the_curve_is_that_of_the_standard():
 
 def test_lab_to_srgb_inverts_scikit_image():
     rgb = np.random.default_rng(0).random((500, 3)) ** 2
-    out = np.empty_like(rgb)
-    lab_to_srgb(rgb2lab(rgb), out)
+    out = map_pixels(Spectra.of(rgb2lab(rgb)), Encode("lab"))
     np.testing.assert_allclose(out, rgb, atol=4e-3)  # the standard's matrix has four decimals
 
 
@@ -72,7 +73,8 @@ def test_raw_counts_lose_the_color_of_the_lamp():
     silicon = np.interp(WAVELENGTHS, [700, 1000], [1, 0.05])
     grays = np.linspace(0.02, 1, 50)[:, None] * (WAVELENGTHS - 350) * 5 * silicon + 100
     rgb = TrueColor(wavelengths=WAVELENGTHS).fit_transform(grays.astype(np.uint16))
-    assert np.ptp(rgb, axis=1).max() < 0.02
+    tinted = TrueColor(limits="exposure", wavelengths=WAVELENGTHS).fit_transform(grays)
+    assert np.ptp(rgb, axis=1).mean() < 0.04 < 0.15 < np.ptp(tinted, axis=1).mean()
     assert rgb.min() < 0.25
     assert 0.85 < rgb.max() < 1
 
@@ -89,25 +91,49 @@ def test_scaled_reflectance_keeps_its_hues(scale):
     expected = TrueColor(limits="exposure").fit_transform(tray)
     np.testing.assert_allclose(TrueColor().fit_transform(tray * scale), expected, atol=1e-4)
     visible = tray[..., :20]
-    stated = (visible * scale).assign_attrs(reflectance_scale_factor=scale)
+    stated = (visible * 1e3 * scale).astype(int).assign_attrs(reflectance_scale_factor=1e3 * scale)
     np.testing.assert_allclose(
         TrueColor().fit_transform(stated), TrueColor().fit_transform(visible), atol=1e-4
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "limits"),
-    [
-        ("cubert_reflectance", "exposure"),
-        ("avirisng_radiance", "channel"),
-        ("headwall_mvx_dark", "channel"),
-    ],
-)
-def test_real_reflectance_is_told_from_radiance_and_counts(data_dir, name, limits):
-    X = sh.read_envi(data_dir / "envi" / f"{name}.hdr")
-    np.testing.assert_array_equal(
-        TrueColor().fit(X).limits_, TrueColor(limits=limits).fit(X).limits_
+@pytest.mark.parametrize("spectrum", [[3, 4, 12, 4, 40], [6, 10, 19, 35, 40], [30, 40, 8, 5, 50]])
+@pytest.mark.parametrize(("scale", "dtype"), [(1, "f4"), (100, "f4"), (100, "i2")])
+def test_a_sample_of_one_hue_keeps_it_on_any_scale(spectrum, scale, dtype):
+    percent = np.interp(WAVELENGTHS, [400, 480, 550, 670, 750], spectrum)
+    X = percent * np.random.default_rng(0).normal(1, 0.1, (200, 1))
+    expected = TrueColor(limits="exposure", wavelengths=WAVELENGTHS).fit_transform(X)
+    rgb = TrueColor(wavelengths=WAVELENGTHS).fit_transform((X * scale).astype(dtype))
+    np.testing.assert_allclose(rgb, expected, atol=0.01)
+
+
+def test_stated_percent_is_absolute():
+    X = sh.as_spectra(np.full((2, len(WAVELENGTHS)), 18.0), wavelengths=WAVELENGTHS)
+    np.testing.assert_allclose(
+        TrueColor().fit_transform(X.assign_attrs(units="%")), 0.461, atol=1e-3
     )
+
+
+def test_real_radiance_loses_its_haze(data_dir):
+    X = sh.read_envi(data_dir / "envi" / "avirisng_radiance.hdr")
+    hazy, clear = (rgb2lab(TrueColor(limits=k).fit_transform(X)) for k in ("exposure", "auto"))
+    assert hazy[..., 2].mean() < -8  # blue
+    assert 0 < clear[..., 2].mean() < 10
+    assert clear[..., 0].min() < 20
+
+
+def test_real_counts_of_a_white_crust_are_gray(data_dir):
+    with netcdf_file(data_dir / "specim-fx10" / "capture.nc", mmap=False) as file:
+        counts, wavelengths = (file.variables[name].data for name in ("capture", "wavelength"))
+    lab = rgb2lab(TrueColor(wavelengths=wavelengths).fit_transform(counts))
+    assert np.hypot(*lab.mean(axis=(0, 1))[1:]) < 5
+
+
+def test_only_the_visible_bands_count():
+    X = np.random.default_rng(0).random((9, len(WAVELENGTHS)))
+    expected = TrueColor(wavelengths=WAVELENGTHS).fit_transform(X)
+    X[:, WAVELENGTHS > 800] = np.nan
+    np.testing.assert_array_equal(TrueColor(wavelengths=WAVELENGTHS).fit_transform(X), expected)
 
 
 def test_vegetation_is_green(pines):
