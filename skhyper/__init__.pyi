@@ -7,6 +7,7 @@ from . import io as io
 from . import model_selection as model_selection
 from . import pipeline as pipeline
 from . import preprocessing as preprocessing
+from . import regression as regression
 from . import sampling as sampling
 from . import spatial as spatial
 from . import video as video
@@ -54,6 +55,8 @@ from .preprocessing import ReflectanceCalibrator as ReflectanceCalibrator
 from .preprocessing import SavGol as SavGol
 from .preprocessing import SpectralIndex as SpectralIndex
 from .preprocessing import SpliceCorrector as SpliceCorrector
+from .regression import PLS as PLS
+from .regression import PLSDA as PLSDA
 from .sampling import RandomReflectanceSampler as RandomReflectanceSampler
 from .spatial import AffineRegistration as AffineRegistration
 from .spatial import EdgePreservingFilter as EdgePreservingFilter
@@ -63,3 +66,8 @@ from .video import IDLEMotionCompensator as IDLEMotionCompensator
 from .video import VideoModel as VideoModel
 
 __version__: str
+from .model_selection import ClassificationReport as ClassificationReport
+from .model_selection import RegressionReport as RegressionReport
+from .model_selection import evaluate as evaluate
+from .model_selection import to_map as to_map
+from .spatial import clean_map as clean_map

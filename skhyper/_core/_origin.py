@@ -47,12 +47,15 @@ class Origin:
         That of the label maps.
     labels : ndarray or None
         The label of each region, which tells whether the legend still describes a given ``y``.
+    grids : tuple
+        The coordinates and attributes of each image that is a DataArray, for `to_map`.
     """
 
     images: tuple[Spectra, ...]
     stages: tuple[Stage, ...] = ()
     legend: Legend = Legend()  # noqa: RUF009
     labels: Array | None = None
+    grids: tuple[dict[str, Any] | None, ...] = ()
 
     def __deepcopy__(self, memo: Any) -> "Origin":
         return self  # xarray copies the encoding with the table

@@ -21,6 +21,7 @@ from skhyper._core import (
 )
 
 from ._regions import regions
+from ._to_map import grid_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -232,9 +233,8 @@ def labeled_pixels(
         lost = np.setdiff1d(y[~valid], y[valid]) if all(one.are_classes for one in maps) else y[:0]
         Labels.warn_of_lost(lost)
         if not len(lost) and any(np.ndim(one) for one in given):
-            warn(
-                f"{np.count_nonzero(~valid)} labeled pixels are missing in the image, and are left out."
-            )
+            count = np.count_nonzero(~valid)
+            warn(f"{count} labeled pixels are missing in the image, and are left out.")
         values, y = values[valid], y[valid]
         columns = {name: column[valid] for name, column in columns.items()}
 
@@ -242,4 +242,5 @@ def labeled_pixels(
     sizes = [{spectra.shape[axis] for spectra in images} for axis in (-2, -1)]
     X.attrs["image_shape"] = tuple(size.pop() if len(size) == 1 else -1 for size in sizes)
     kept = tuple(replace(spectra, source=None, _coords={}) for spectra in images)
-    return Origin(kept, legend=legend, labels=region_labels).attach(X), y
+    grids = tuple(grid_of(one) for one in image)
+    return Origin(kept, legend=legend, labels=region_labels, grids=grids).attach(X), y

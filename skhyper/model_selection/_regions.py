@@ -15,7 +15,7 @@ def _root(parents: Ints, pixel: int) -> int:
 
 @kernel
 def _connect(keys: Ints, labels: Array, offsets: Ints) -> Ints:
-    """Number the sets of equal labels that are linked by `offsets` between ascending keys."""
+    """Return a number for each set of equal labels that `offsets` between ascending keys link."""
     parents = np.arange(len(keys))
     for offset in offsets:
         other = 0
@@ -35,7 +35,7 @@ def _connect(keys: Ints, labels: Array, offsets: Ints) -> Ints:
 
 
 def regions(frames: Ints, rows: Ints, cols: Ints, labels: Array) -> Ints:
-    """Number, from 0, the areas of one label that touch at an edge, a corner or in time.
+    """Return a number, from 0, for each area of one label, joined by edges, corners or time.
 
     The pixels come in row-major order.
     """

@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -7,7 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy.spatial import KDTree
-from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold, cross_val_score
+from skimage.measure import label
+from sklearn.model_selection import (
+    GridSearchCV,
+    StratifiedGroupKFold,
+    cross_val_score,
+    cross_validate,
+)
 from sklearn.neighbors import KNeighborsClassifier
 
 import skhyper as sh
@@ -29,7 +36,9 @@ def test_training_pixels_are_exactly_those_beyond_the_buffer(seed, buffer, block
     shuffled = np.random.default_rng(seed).permutation(len(y))
     X, y = X[shuffled], y[shuffled]
     places = np.column_stack([X.image * 1000, X.row, X.col])
-    cv = sh.SpatialBlockKFold(3, block_size=block_size, buffer=buffer, random_state=seed)
+    cv = sh.SpatialBlockKFold(
+        3, block_size=block_size, buffer=buffer, by="block", random_state=seed
+    )
     tested = []
     for train, test in cv.split(X, y):
         distance, _ = KDTree(places[test]).query(places, p=np.inf)
@@ -49,13 +58,51 @@ def test_classes_are_spread_as_evenly_as_by_scikit_learn(pines):
         return (counts / counts.sum(axis=0)).std(axis=0).mean()
 
     theirs = imbalance(StratifiedGroupKFold().split(y, y, blocks))
-    assert imbalance(sh.SpatialBlockKFold().split(X, y)) < 1.05 * theirs
+    assert imbalance(sh.SpatialBlockKFold(by="block").split(X, y)) < 1.05 * theirs
 
 
-def test_coordinates_alone_no_longer_score_perfectly(pines):
+@pytest.mark.filterwarnings("ignore:The classes")
+def test_position_and_random_labels_of_fields_score_at_chance(pines):
     X, y = sh.labeled_pixels(np.dstack(np.indices((145, 145))), pines[1])
-    scores = cross_val_score(KNeighborsClassifier(1), X, y, cv=sh.SpatialBlockKFold())
-    assert scores.mean() < 0.8
+    model, cv = KNeighborsClassifier(1), sh.SpatialBlockKFold()
+    assert cross_val_score(model, X, y, cv=cv).mean() < np.bincount(y).max() / len(y)
+    rng, regions = np.random.default_rng(0), X.region.values
+    drawn = [rng.integers(4, size=regions.max() + 1)[regions] for _ in range(8)]
+    assert np.mean([cross_val_score(model, X, labels, cv=cv) for labels in drawn]) < 0.33
+
+
+@pytest.mark.parametrize("with_coordinate", [True, False])
+def test_regions_stay_whole_but_for_those_that_hold_most_of_a_class(pines, with_coordinate):
+    X, y = sh.labeled_pixels(pines[0][..., :1], pines[1])
+    fields = label(pines[1].values, connectivity=2)[X.row, X.col]
+    assert (
+        len(set(zip(fields, X.region.values, strict=True)))
+        == len(set(fields))
+        == X.region.max() + 1
+    )
+    lone = [k for k in range(1, 17) if np.bincount(fields[y == k]).max() > 0.8 * (y == k).sum()]
+    with pytest.warns(sh.SkhyperWarning, match=re.escape(str(lone))) as caught:
+        splits = list(
+            sh.SpatialBlockKFold().split(X if with_coordinate else X.drop_vars("region"), y)
+        )
+    assert len(caught) == 1
+    for train, test in splits:
+        assert set(y[test][np.isin(fields[test], fields[train])]) <= set(lone)
+
+
+def test_fewer_images_give_fewer_folds_also_in_a_nested_search():
+    X, y = table(n_images=3)
+    cv = sh.SpatialBlockKFold()
+    assert (cv.get_n_splits(), cv.get_n_splits(X, y)) == (5, 3)
+    search = GridSearchCV(KNeighborsClassifier(), {}, cv=cv)
+    fitted = cross_validate(search, X, y, cv=cv, return_estimator=True)["estimator"]
+    assert [one.n_splits_ for one in fitted] == [2, 2, 2]
+
+
+def test_images_of_one_class_each_are_not_held_out():
+    objects = np.indices((8, 40))[1] // 4 + 1
+    X, y = sh.labeled_pixels([np.ones((8, 40, 2))] * 2, ["oak", "elm"], objects=[objects] * 2)
+    assert sh.SpatialBlockKFold().held_out(X, y) == ("objects", [])
 
 
 @pytest.mark.parametrize("seed", [None, 3, np.random.RandomState(0), np.random.default_rng(0)])
@@ -83,7 +130,8 @@ def test_no_object_is_divided(block_size, positions):
 
 
 @pytest.mark.parametrize(
-    ("n_images", "by", "whole"), [(5, "auto", True), (4, "auto", False), (5, "block", False)]
+    ("n_images", "by", "whole"),
+    [(5, "auto", True), (2, "auto", True), (5, "region", False), (5, "block", False)],
 )
 def test_whole_images_are_held_out_where_there_are_enough(n_images, by, whole):
     X, y = table(n_images=n_images)
@@ -98,6 +146,7 @@ def test_a_class_in_one_image_is_named():
         list(sh.SpatialBlockKFold().split(X, y))
 
 
+@pytest.mark.filterwarnings("ignore:The classes")
 def test_frames_of_a_video_share_their_blocks():
     X, y = sh.labeled_pixels(np.ones((6, 12, 12, 2)), np.indices((12, 12)).sum(axis=0) % 2 + 1)
     places = (X.row * 12 + X.col).values
@@ -139,7 +188,7 @@ def test_far_flung_pixels_need_no_raster():
     ("options", "change", "message"),
     [
         ({}, np.asarray, "labeled_pixels"),
-        ({}, lambda X: X, "n_splits=5 exceeds the 4 separate blocks"),
+        ({"by": "block"}, lambda X: X, "n_splits=5 exceeds the 4 separate blocks"),
         ({"by": "image"}, lambda X: X, "1 separate images"),
         ({"block_size": 2, "buffer": 10**9}, lambda X: X, "leaves no training pixel"),
         ({}, lambda X: X.assign_coords(row=X.row.where(X.row > 0)), "neither a position"),
@@ -156,6 +205,7 @@ def test_errors_name_the_cause(options, change, message):
         list(sh.SpatialBlockKFold(**options).split(change(X), y))
 
 
+@pytest.mark.filterwarnings("ignore:The classes")
 def test_a_halving_search_takes_it(pines):
     from sklearn.experimental import enable_halving_search_cv  # noqa: F401
     from sklearn.model_selection import HalvingGridSearchCV

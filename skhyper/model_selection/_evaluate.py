@@ -1,0 +1,128 @@
+"""Cross-validate a model on what it has not seen, and report the result."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
+from sklearn.utils import _safe_indexing, check_consistent_length
+from sklearn.utils.parallel import Parallel, delayed
+
+from skhyper._core import Array, Cube, Ints, Labels, Spectra
+from skhyper.pipeline import CompiledPipeline
+
+from ._labeled_pixels import labeled_pixels
+from ._report import ClassificationReport, RegressionReport
+from ._spatial_block_kfold import IS_INNER, SpatialBlockKFold
+from ._units import Positions, has_positions
+
+Splits = list[tuple[Ints, Ints]]
+
+
+def _splitter(cv: Any, X: Cube, y: Array, groups: Any, classifies: bool) -> Any:
+    if cv is None or isinstance(cv, Integral):
+        n_splits = 5 if cv is None else int(cv)
+        if has_positions(X):
+            return SpatialBlockKFold(n_splits)
+        if groups is not None:
+            return (StratifiedGroupKFold if classifies else GroupKFold)(n_splits)
+    return check_cv(cv, y, classifier=classifies)
+
+
+def _fold(model: Any, X: Cube, y: Array, train: Ints, test: Ints) -> tuple[Array, Any]:
+    """Return the predictions for one fold, and the label of those that are rejected."""
+    token = IS_INNER.set(True)
+    try:
+        model.fit(_safe_indexing(X, train), y[train])
+    finally:
+        IS_INNER.reset(token)
+    unknown = getattr(CompiledPipeline(model), "unknown_", None)
+    return np.asarray(model.predict(_safe_indexing(X, test))), unknown
+
+
+def _by_position(X: Cube, y: Array, splits: Splits) -> Array | None:
+    """Return for each tested pixel the label of the nearest training pixel."""
+    if not has_positions(X) or not (positions := Positions(X)).placed.all():
+        return None
+    apart = 2 * (positions.rows.max() + positions.cols.max() + 1)  # its own image comes first
+    places = np.column_stack([positions.images * apart, positions.rows, positions.cols])
+    nearest = []
+    for train, test in splits:
+        # In another image, only the row and column can tell anything.
+        axes = slice(0 if np.isin(positions.images[test], positions.images[train]).all() else 1, 3)
+        tree = KDTree(places[train, axes], balanced_tree=False, compact_nodes=False)
+        nearest.append(train[tree.query(places[test, axes])[1]])
+    return y[np.concatenate(nearest)]
+
+
+def evaluate(
+    model: Any, X: Cube, y: Any, *, cv: Any = None, n_jobs: int | None = None, groups: Any = None
+) -> ClassificationReport | RegressionReport:
+    """Cross-validate a model on images, objects or fields that it has not seen.
+
+    Parameters
+    ----------
+    model : estimator
+        A classifier, regressor, pipeline or search. Each fold fits a clone of it, so a search is
+        scored on pixels that had no part in its choice.
+    X : array-like of shape (n_pixels, n_bands)
+        A table, best from `labeled_pixels`; or images, which are passed through that.
+    y : array-like of shape (n_pixels,) or (n_pixels, n_targets)
+        The classes or measured values, or the images' label maps. Rows with none are left out.
+    cv : int, splitter or iterable, optional
+        By default, or for a number of folds, `SpatialBlockKFold` where X has positions, objects or
+        images. Otherwise `groups` stay whole, or else runs of rows are held out.
+    n_jobs : int, optional
+        How many folds are fitted at once.
+    groups : array-like of shape (n_pixels,), optional
+        Sets of pixels that stay whole, such as all scans of one plant.
+
+    Returns
+    -------
+    ClassificationReport or RegressionReport
+        Print it, or call its ``plot``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import skhyper as sh
+    >>> labels = np.indices((8, 80))[1] // 10 % 2 + 1
+    >>> cube = labels[..., None] + np.random.default_rng(0).normal(0, 0.1, (8, 80, 3))
+    >>> report = sh.evaluate(sh.CLDA(), *sh.labeled_pixels(cube, labels))
+    >>> report.accuracy, report.held_out
+    (1.0, '5 folds of whole regions')
+    """
+    first = X[0] if isinstance(X, list | tuple) and len(X) else None
+    if np.ndim(first) > 2 or (first is None and np.ndim(X) > 2):
+        X, y = labeled_pixels(X, y)
+    if y is None:
+        raise ValueError("y is None; give the class or the measured value of each row of X.")
+    check_consistent_length(X, y, groups)
+    labels = Labels.of(y if np.ma.isMaskedArray(y) else np.asarray(y), background=None)
+    y = labels.values[:, 0] if labels.values.shape[1:] == (1,) else labels.values
+    legend = Labels.legend_of(y, Spectra.of(X)) if has_positions(X) else labels.legend
+    if not (known := labels.known.reshape(len(y), -1).all(axis=1)).all():
+        X, y = _safe_indexing(X, np.flatnonzero(known)), y[known]
+        groups = None if groups is None else np.asarray(groups)[known]
+    if not len(y):
+        raise ValueError("No row of X has a label: all of y is NaN, masked or empty.")
+    classifies = is_classifier(model) or (not is_regressor(model) and labels.are_classes)
+    splitter = _splitter(cv, X, y, groups, classifies)
+    is_spatial = isinstance(splitter, SpatialBlockKFold)
+    # Measured values that happen to be whole numbers are no classes to the splitter.
+    target = None if is_spatial and not classifies else y
+    splits = [(np.asarray(a), np.asarray(b)) for a, b in splitter.split(X, target, groups)]
+    held_out, cut = f"{len(splits)} fold{'s' * (len(splits) > 1)}", []
+    if is_spatial:
+        kind, cut = splitter.held_out(X, target, groups)
+        held_out += " of blocks, which cut fields" if kind == "blocks" else f" of whole {kind}"
+    elif hasattr(cv, "split") or not np.iterable(cv):
+        held_out += f" by {type(splitter).__name__}"
+    folds = Parallel(n_jobs)(delayed(_fold)(clone(model), X, y, *split) for split in splits)
+    tested, by_position = np.concatenate([test for _, test in splits]), _by_position(X, y, splits)
+    if not classifies:
+        predicted = np.concatenate([one for one, _ in folds]).reshape(y[tested].shape)
+        return RegressionReport(y, tested, predicted, by_position, held_out)
+    return ClassificationReport(y, tested, folds, by_position, held_out, legend, cut)

@@ -1,0 +1,111 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import metrics
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit, cross_val_predict
+from sklearn.neighbors import KNeighborsClassifier
+
+import skhyper as sh
+
+RNG = np.random.default_rng(0)
+NAMES = ["Unlabeled", "grass", "<b>$oil$</b>", "water"]
+VALUES = np.add.outer(np.arange(36) // 9, np.arange(45) // 9 * 2) % 4
+LABELS = xr.DataArray(VALUES, dims=("row", "col"), attrs={"class_names": NAMES})
+CUBE = sh.as_spectra(RNG.random((4, 6))[VALUES] + RNG.normal(1, 0.3, (36, 45, 6)))
+X, Y = sh.labeled_pixels(CUBE, LABELS)
+
+
+def test_the_scores_are_scikit_learns_on_the_held_out_predictions():
+    report, cv = sh.evaluate(sh.CLDA(), X, Y), sh.SpatialBlockKFold()
+    expected = cross_val_predict(sh.CLDA(), X, Y, cv=cv)
+    assert_array_equal(report.predictions, expected)
+    assert_allclose(report.accuracy, metrics.accuracy_score(Y, expected))
+    assert_allclose(report.balanced_accuracy, metrics.balanced_accuracy_score(Y, expected))
+    assert_allclose(report.kappa, metrics.cohen_kappa_score(Y, expected))
+    assert_array_equal(report.confusion, metrics.confusion_matrix(Y, expected))
+    columns = report.per_class[["precision", "recall", "f1", "support"]]
+    assert_allclose(columns.T, metrics.precision_recall_fscore_support(Y, expected))
+    nearest = cross_val_predict(KNeighborsClassifier(1), np.c_[X.row, X.col], Y, cv=cv.split(X, Y))
+    assert_allclose(report.position_only, np.mean(nearest == Y), atol=0.05)  # ties differ
+    assert sh.evaluate(sh.CLDA(), CUBE, LABELS, n_jobs=2).accuracy == report.accuracy
+
+
+def test_the_report_names_the_classes_and_the_folds_and_keeps_text_as_text():
+    report = sh.evaluate(sh.CLDA(), X, Y)
+    assert "5 folds of whole regions" in str(report)
+    assert all(name in str(report) for name in NAMES[1:])
+    assert "&lt;b&gt;" in report._repr_html_()
+    ax = report.plot()
+    ax.figure.canvas.draw()
+    assert [label.get_text() for label in ax.get_yticklabels()] == NAMES[1:]
+    assert not any(label.get_parse_math() for label in ax.get_xticklabels())
+    plt.close(ax.figure)
+    assert sh.evaluate(sh.CLDA(), X, 4 - Y).per_class.index.tolist() == [1, 2, 3]
+
+
+def test_a_search_on_indian_pines_warns_once(pines):
+    X, y = sh.labeled_pixels(pines[0][..., ::20], pines[1])
+    search = GridSearchCV(sh.CLDA(), {"shrinkage": [0.01]}, cv=sh.SpatialBlockKFold())
+    with pytest.warns(sh.SkhyperWarning, match="mostly in one region") as caught:
+        report = sh.evaluate(search, X, y)
+    assert len(caught) == 1
+    assert "Oats *" in str(report)
+    assert report.position_only < report.largest_class < report.accuracy
+
+
+def test_rejected_pixels_are_counted_and_wrong():
+    model = sh.SpectralAngleClassifier(max_angle=0.2)
+    report = sh.evaluate(model, X, Y)
+    rejected = report.predictions == 4
+    assert 0.1 < report.unknown == rejected.mean() == report.confusion["Unknown"].sum() / len(Y)
+    assert report.accuracy == np.mean(report.predictions == Y)
+    assert sh.to_map(X, report.predictions).class_names == [*NAMES, "Unknown"]
+
+
+@pytest.mark.parametrize("n_targets", [1, 2])
+def test_regression_scores(n_targets):
+    y = np.squeeze(X.values @ RNG.random((6, n_targets)) + RNG.normal(0, 0.2, (len(Y), n_targets)))
+    report = sh.evaluate(Ridge(), X.values, y)
+    expected = cross_val_predict(Ridge(), X.values, y, cv=KFold())
+    rmse = metrics.root_mean_squared_error(y, expected, multioutput="raw_values")
+    assert_allclose(report.predictions, expected)
+    assert_allclose([report.rmse, report.rpd], np.squeeze([rmse, y.std(axis=0, ddof=1) / rmse]))
+    assert_allclose(report.r2, metrics.r2_score(y, expected, multioutput="raw_values"))
+    assert_allclose(report.bias, (expected - y).mean(axis=0))
+    assert report.position_only is None
+    assert "KFold" in str(report)
+    ax = report.plot(target=n_targets - 1)
+    assert_allclose(ax.collections[0].get_offsets()[:, 0], y.reshape(len(y), -1)[:, -1])
+    plt.close(ax.figure)
+
+
+def test_whole_numbers_to_regress_on_keep_their_images_whole():
+    X, y = sh.labeled_pixels([CUBE + k for k in range(6)], list(range(6)))
+    assert sh.evaluate(Ridge(), X, y).held_out == "5 folds of whole images"
+
+
+def test_rows_without_a_label_or_a_test_and_groups():
+    y = np.where(np.arange(len(Y)) % 9, X.values[:, 0], np.nan)
+    report = sh.evaluate(Ridge(), X, y, cv=ShuffleSplit(1, test_size=100, random_state=0))
+    assert np.isfinite(report.predictions).sum() == 100
+    report = sh.evaluate(sh.CLDA(), X.values, np.array(NAMES)[Y], groups=X.region.values, cv=3)
+    assert report.held_out == "3 folds by StratifiedGroupKFold"
+
+
+def test_to_map_puts_rows_back_on_their_grid_with_the_legend():
+    placed = CUBE.assign_coords(north=("row", np.arange(36) * 2.0))
+    X, y = sh.labeled_pixels([placed, CUBE.values[:20]], [LABELS, LABELS[:20]])
+    first, second = sh.to_map(X[::-1], y[::-1])
+    assert_array_equal(first, VALUES)
+    assert_array_equal(second, VALUES[:20])
+    assert_array_equal(first.north, placed.north)
+    assert (first.class_names, first.fill) == (NAMES, 0)
+    assert "class_names" not in sh.to_map(X, y == 1)[0].attrs
+    spectra = sh.to_map(X, X)[0]
+    assert_allclose(spectra, CUBE.where(LABELS > 0))
+    assert sh.to_map(X, np.array(NAMES)[y])[1].values[0, 9] == NAMES[2]
+    with pytest.raises(ValueError, match="one for each of the"):
+        sh.to_map(X, y[1:])
