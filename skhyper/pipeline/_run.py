@@ -141,7 +141,7 @@ def extend(
         else:
             _check_input(step, plan.bands)
             classes = possible_labels(step) if call == "predict" else None
-            if stage := stock_stage(step, call, classes is not None):
+            if stage := stock_stage(step, call, classes is not None, plan.bands.good):
                 whole = vouched and isinstance(stage, Rescale)
                 _add_result(plan, stage.as_affine() if whole else stage, [step], call, classes)  # type: ignore[attr-defined]
             else:

@@ -1,4 +1,4 @@
-"""Fast stages for the scikit-learn estimators that are affine maps or RBF machines."""
+"""Fast stages for the scikit-learn estimators that are affine maps, RBF machines or trees."""
 
 from typing import Any
 
@@ -10,10 +10,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 from sklearn.svm import SVC, LinearSVC, LinearSVR, NuSVC
 
-from skhyper._core import Affine, Chain, Floats, Rescale, Stage
+from skhyper._core import Affine, Bools, Chain, Floats, Rescale, Stage
 
 from ._foreign import as_input
 from ._svm import RBFVotes
+from ._trees import tree_stage
 
 # Exact types: a subclass may compute anything.
 _SCALERS = (StandardScaler, MinMaxScaler, MaxAbsScaler, RobustScaler)
@@ -75,14 +76,17 @@ def _probabilities(estimator: Any) -> Stage | None:
     return scores.softmax()
 
 
-def stock_stage(estimator: Any, method: str, labels: bool = False) -> Stage | None:
+def stock_stage(estimator: Any, method: str, labels: bool, good: Bools) -> Stage | None:
     """Return a stage that equals ``estimator.method``, or None where there is no fast one.
 
-    For a `predict` that gives `labels`, the stage gives a score for each class.
+    For a `predict` that gives `labels`, the stage gives a score for each class. `good` marks the
+    bands that are not flagged bad.
     """
     kind = type(estimator)
     if kind in _SCALERS and method == "transform":
         return _scaler(estimator)
+    if stage := tree_stage(estimator, method, good):
+        return stage
     if kind in (SVC, NuSVC) and labels:
         return RBFVotes(estimator) if RBFVotes.suits(estimator) else None
     module = kind.__module__  # the generalized linear models have a link function

@@ -12,6 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from skhyper._core import SpectralEstimator
 
+from ._trees import learned_missing, trees_of
+
 METHODS = ("predict", "predict_proba", "decision_function", "score_samples", "transform")
 
 # Their estimators treat each row on its own and change nothing as they predict ...
@@ -112,35 +114,15 @@ def _runs_unknown_code(step: Any) -> bool:
     return False
 
 
-def _learned_missing(step: Any) -> bool:
-    """Tell whether trees were grown on missing values.
-
-    Otherwise they send NaN to the larger side of every split, which is no prediction.
-    """
-    if hasattr(step, "tree_"):
-        tree = step.tree_
-        splits = [
-            (tree.children_left, tree.children_right, tree.n_node_samples, tree.missing_go_to_left)
-        ]
-    else:
-        fields = "left", "right", "count", "missing_go_to_left"
-        trees = (tree for stage in getattr(step, "_predictors", ()) for tree in stage)
-        splits = [tuple(tree.nodes[name] for name in fields) for tree in trees]
-    return any(
-        (
-            np.where(to_left, sizes[left] < sizes[right], sizes[left] > sizes[right]) & (left > 0)
-        ).any()
-        for left, right, sizes, to_left in splits
-    )
-
-
 def takes_gaps(step: Any) -> bool:
     """Tell whether a step, or one within it, deals with pixels that lack some of their bands."""
     if isinstance(step, SpectralEstimator):
         return getattr(step, "_same_values", False)  # it may drop those bands
     parts = parts_of(step)
     if not parts and hasattr(step, "__sklearn_tags__") and get_tags(step).input_tags.allow_nan:
-        return not (is_stock(step) and hasattr(step, "predict")) or _learned_missing(step)
+        return not (is_stock(step) and hasattr(step, "predict")) or any(
+            map(learned_missing, trees_of(step))
+        )
     return any(map(takes_gaps, parts))
 
 
