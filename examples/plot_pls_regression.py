@@ -1,66 +1,57 @@
 """
-SavGol and EMSC in a PLS regression
-===================================
+Following a fermentation with PLS
+=================================
 
-skhyper's steps take plain arrays, and drop into any scikit-learn pipeline. Here simulated
-near-infrared spectra of a powder hide a protein band under light scattering, which multiplies each
-spectrum and adds a baseline. EMSC removes both, and PLS then needs fewer components.
+How much glucose is left in the tank? These real mid-infrared spectra ship with chemotools
+(P. Cabaneros Lopez and others, Technical University of Denmark): 21 mixtures of known glucose, and
+1,629 spectra from a running fermentation, with samples for HPLC about every hour.
 """
 
 # %%
 import matplotlib.pyplot as plt
 import numpy as np
-from sklearn.cross_decomposition import PLSRegression
-from sklearn.model_selection import validation_curve
+from chemotools.datasets import load_fermentation_test, load_fermentation_train
 from sklearn.pipeline import make_pipeline
 
 import skhyper as sh
 
-rng = np.random.default_rng(0)
-wavelengths = np.arange(1100, 2500, 4.0)
-n_samples = 120
-
-
-def band(center, width):
-    return np.exp(-0.5 * ((wavelengths - center) / width) ** 2)
-
-
-starch = 0.3 * band(1200, 40) + band(1540, 90) + band(2100, 70) + 0.8 * band(2300, 50)
-protein = 0.7 * band(1500, 50) + 0.4 * band(1730, 40) + band(2050, 40) + band(2180, 40)
-water = 0.6 * band(1450, 50) + band(1940, 50)
-
-y = rng.uniform(8, 16, n_samples)  # percent of protein
-moisture = rng.uniform(8, 14, n_samples)
-pure = np.column_stack([100 - y - moisture, y, moisture]) @ [starch, protein, water] / 100
-axis = np.linspace(-1, 1, len(wavelengths))
-baseline = rng.normal(0, [0.1, 0.05, 0.02], (n_samples, 3)) @ [axis**0, axis, axis**2]
-X = rng.uniform(0.7, 1.3, (n_samples, 1)) * pure + baseline + rng.normal(0, 0.003, pure.shape)
+mixtures, known = load_fermentation_train()
+running, hplc = load_fermentation_test()
+X, X_tank = (table.loc[:, 950:1550].to_numpy() for table in (mixtures, running))  # in 1/cm
+y = known.glucose.rename("Glucose (g/l)")
 
 # %%
-# Each sample is measured once, so ordinary folds do not leak.
-correct = make_pipeline(sh.SavGol(11, 2, wavelengths=wavelengths), sh.EMSC(wavelengths=wavelengths))
-models = {
-    "Raw": make_pipeline(PLSRegression(scale=False)),
-    "SavGol and EMSC": make_pipeline(correct, PLSRegression(scale=False)),
-}
-counts = np.arange(1, 9)
-_, axes = plt.subplots(1, 3, figsize=(12, 3.6), layout="constrained")
-for name, model in models.items():
-    _, scores = validation_curve(
-        model,
-        X,
-        y,
-        param_name="plsregression__n_components",
-        param_range=counts,
-        scoring="neg_root_mean_squared_error",
-    )
-    errors = -scores.mean(axis=1)
-    print(f"{name}: RMSE {errors.min():.3f} with {counts[errors.argmin()]} components")
-    axes[2].semilogy(counts, errors, marker="o", label=name)
+# PLS chooses its components as it is fitted. `evaluate` repeats that choice within each fold.
+model = make_pipeline(sh.SavGol(15, 2, deriv=1), sh.PLS(max_components=10)).fit(X, y)
+pls, report = model[-1], sh.evaluate(model, X, y, cv=7)
+print(report)
 
-for ax, name, spectra in zip(axes, models, (X, correct.fit_transform(X)), strict=False):
-    ax.plot(wavelengths, spectra[:20].T, linewidth=0.7)
-    ax.set(title=name, xlabel="Wavelength (nm)", ylabel="Absorbance")
-axes[2].set(xlabel="PLS components", ylabel="Cross-validated RMSE (% protein)")
-axes[2].legend()
+_, axes = plt.subplots(1, 3, figsize=(13, 3.8), layout="constrained")
+axes[0].plot(np.arange(1, 11), pls.cv_rmse_, marker="o")
+axes[0].axvline(pls.n_components_, color="0.6", linestyle=":")
+axes[0].set(xlabel="Components", ylabel="Held-out RMSE (g/l)")
+report.plot(axes[1])
+sh.display.plot_scores(model, X, y, ax=axes[2])
+
+# %%
+# In the tank the model follows the glucose, but reads too high, and often by more than its
+# intervals allow. Q warns without the lab: the broth is far from all mixtures, so the calibration
+# needs samples of it.
+hours = np.arange(len(X_tank)) * 1.28 / 60
+derivatives = model[:-1].transform(X_tank)
+predicted, (low, high) = pls.predict(derivatives), pls.predict_interval(derivatives)
+errors = np.interp(hplc.time, hours, predicted) - hplc.glucose
+print(f"RMSE against HPLC: {np.sqrt(np.mean(errors**2)):.1f} g/l")
+
+_, (top, bottom) = plt.subplots(2, sharex=True, height_ratios=[2, 1], layout="constrained")
+top.fill_between(hours, low, high, alpha=0.3, linewidth=0, label="95% interval")
+top.plot(hours, predicted, linewidth=0.7, label="PLS")
+top.plot(hplc.time, hplc.glucose, "k.", label="HPLC")
+top.set(ylabel=y.name)
+top.legend()
+bottom.semilogy(hours, pls.q_residuals(derivatives), linewidth=0.7)
+highest = pls.q_residuals(model[:-1].transform(X)).max()
+bottom.axhline(highest, color="k", linestyle=":", label="Highest of the mixtures")
+bottom.set(xlabel="Time (h)", ylabel="Q")
+bottom.legend()
 plt.show()

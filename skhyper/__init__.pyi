@@ -34,6 +34,7 @@ from .io import open_compressed as open_compressed
 from .io import read_capture as read_capture
 from .io import read_envi as read_envi
 from .io import write_envi as write_envi
+from .model_selection import KennardStone as KennardStone
 from .model_selection import SpatialBlockKFold as SpatialBlockKFold
 from .model_selection import labeled_pixels as labeled_pixels
 from .model_selection import search_space as search_space

@@ -47,6 +47,8 @@ PIXELWISE = [
     sh.NAPCA(2, noise="regression"),
     sh.INAPCA(2, noise="regression"),
     sh.CLDA(),
+    sh.PLS(2),
+    sh.PLSDA(2),
     sh.OTFPTransformer(max_components=2),
     sh.ACEDetector(),
     sh.RXDetector(),
@@ -183,6 +185,8 @@ CHECKED = {
     "RXDetector": sh.RXDetector(false_alarm_rate=0.2),  # the checks want outliers in plain blobs
     "NAPCA": sh.NAPCA(),
     "INAPCA": sh.INAPCA(),
+    "PLS": sh.PLS(),
+    "PLSDA": sh.PLSDA(),
     "OTFPTransformer": sh.OTFPTransformer(),
 }
 EXPECTED_FAILURES = {"SpectralIndex": {"check_fit2d_1feature": "An index needs two bands."}}

@@ -78,9 +78,10 @@ def reduce_chunk(
     merge: Callable[[T, T], T],
     y: Any,
     end: int,
+    min_pixels: int = 1,
 ) -> T | None:
     """Reduce the blocks that `spectra` holds, up to the pixel `end`."""
-    ranges = spectra.ranges(min_pixels=_REDUCED_PIXELS)
+    ranges = spectra.ranges(min_pixels=max(min_pixels, _REDUCED_PIXELS))
     ranges = [(start, min(stop, end)) for start, stop in ranges if start < end]
     total: T | None = None
 
@@ -107,6 +108,7 @@ def reduce_blocks(
     *,
     y: Any = None,
     next_line: bool = False,
+    min_pixels: int = 1,
 ) -> T:
     """Compute a statistic of every block and merge them, in one pass and in a fixed order.
 
@@ -121,12 +123,15 @@ def reduce_blocks(
         The block's slice of it reaches `function` as ``block.y``.
     next_line : bool, default=False
         Whether `function` also reads the image line after its block, from ``block.spectra``.
+    min_pixels : int, default=1
+        The smallest block that is worth a call, where merging costs much.
     """
     total: Any
+    loop = partial(reduce_chunk, min_pixels=min_pixels)
     if spectra.is_dask:
         from ._dask import reduce_lazily
 
-        total = reduce_lazily(spectra, function, merge, y, next_line, reduce_chunk, merged)
+        total = reduce_lazily(spectra, function, merge, y, next_line, loop, merged)
     else:
-        total = reduce_chunk(spectra, function, merge, y, spectra.offset + spectra.n_held)
+        total = loop(spectra, function, merge, y, spectra.offset + spectra.n_held)
     return total  # type: ignore[no-any-return]

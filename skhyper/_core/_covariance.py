@@ -71,9 +71,9 @@ class Covariance:
         """Return the matrix times a factor."""
         return replace(self, array=self.array * (np.sqrt(factor) if self.factored else factor))
 
-    def plus(self, rows: Floats, other: "Covariance | None" = None) -> "Covariance":
-        """Return the sum with ``rows.T @ rows``, and with another matrix."""
-        parts = [self] if other is None else [self, other]
+    def plus(self, rows: Floats, *others: "Covariance") -> "Covariance":
+        """Return the sum with ``rows.T @ rows``, and with other matrices."""
+        parts = [self, *others]
         rows = np.vstack([*(part.array for part in parts if part.factored), rows])
         dense = [part.array for part in parts if not part.factored]
         if not dense and self.suits_rows(*rows.shape):

@@ -145,16 +145,19 @@ class Moments:
             within = Covariance(scatter_about(table, targets, marks, weights, means))
         return cls(counts, means, within, n_kept, eps)
 
-    def merge(self, other: "Moments") -> "Moments":
-        """Return the moments of both sets of pixels (Chan, Golub and LeVeque, 1979)."""
-        counts = self.counts + other.counts
-        share = other.counts / np.where(counts > 0, counts, 1)
-        shift, scatter = other.means - self.means, self.scatter
+    def merge(self, *others: "Moments") -> "Moments":
+        """Return the moments of all these sets of pixels (Chan, Golub and LeVeque, 1979)."""
+        counts, means, between = self.counts, self.means, [self.means[:0]]
+        for other in others:
+            share = other.counts / np.where(counts + other.counts > 0, counts + other.counts, 1)
+            shift, spread = other.means - means, np.sqrt(counts * share)
+            between.append((shift * spread[:, None])[spread > 0])
+            counts, means = counts + other.counts, means + shift * share[:, None]
+        scatter, parts = self.scatter, (self, *others)
         if scatter is not None:
-            spread = np.sqrt(self.counts * share)
-            scatter = scatter.plus((shift * spread[:, None])[spread > 0], other.scatter)
-        means, n_pixels = self.means + shift * share[:, None], self.n_pixels + other.n_pixels
-        return Moments(counts, means, scatter, n_pixels, max(self.eps, other.eps))
+            scatter = scatter.plus(np.vstack(between), *(o.scatter for o in others if o.scatter))
+        n_pixels = sum(part.n_pixels for part in parts)
+        return Moments(counts, means, scatter, n_pixels, max(part.eps for part in parts))
 
     def regrouped(self, positions: Ints, n_classes: int) -> "Moments":
         """Return the same moments with class ``k`` at ``positions[k]`` of `n_classes`."""

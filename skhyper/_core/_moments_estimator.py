@@ -73,6 +73,14 @@ class MomentsEstimator(SpectralEstimator):
         """Read the classes of one batch; `listed` are those that the user named beforehand."""
         return Labels.for_fit(y, spectra, self, zero=0 in listed.tolist())
 
+    def _all_classes(self, labels: Labels, listed: Array) -> Array:
+        """Return the classes of the earlier batches, of this one, and those that are `listed`."""
+        parts = vars(self).get("classes_", ()), labels.classes, listed
+        known = [classes for classes in parts if len(classes)]
+        classes: Array = np.unique(np.concatenate(known)) if known else labels.classes
+        labels.refuse_open_zero(classes)
+        return classes
+
     def _measure(
         self, spectra: Spectra, codes: Ints | None, n_classes: int, weights: Floats | None
     ) -> Moments:
@@ -108,9 +116,7 @@ class MomentsEstimator(SpectralEstimator):
             present = labels.classes
             moments = self._measure(spectra, labels.codes, max(len(present), 1), weights)
             earlier = vars(self).get("classes_", present[:0])
-            known = [classes for classes in (earlier, present, listed) if len(classes)]
-            classes = np.unique(np.concatenate(known)) if known else present
-            labels.refuse_open_zero(classes)
+            classes = self._all_classes(labels, listed)
             moments = moments.regrouped(np.searchsorted(classes, present), len(classes))
             if before is not None:
                 before = before.regrouped(np.searchsorted(classes, earlier), len(classes))

@@ -136,8 +136,16 @@ class PixelRegressor(RegressorMixin, SpectralEstimator):
         several = y.shape[:-1] == spectra.shape
         columns = [y[..., k] for k in range(y.shape[-1])] if several else [y]
         labels = [Labels.of(column, spectra, background=None) for column in columns]
-        out = np.column_stack([np.where(one.known, one.values, np.nan) for one in labels])
-        if np.isinf(out := out.astype(np.float64)).any():
+        out = np.full((spectra.n_pixels, len(labels)), np.nan)
+        for column, one in zip(out.T, labels, strict=True):
+            try:
+                column[one.known] = one.values[one.known]
+            except ValueError as error:
+                raise ValueError(
+                    f"y must hold numbers, and NaN where there is none ({error}). For classes, use "
+                    "a classifier such as PLSDA."
+                ) from None
+        if np.isinf(out).any():
             raise ValueError("Input y contains infinity; use NaN for pixels with no value.")
         return out
 

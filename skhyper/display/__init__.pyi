@@ -6,6 +6,7 @@ from ._plot_components import plot_components as plot_components
 from ._plot_flow import plot_flow as plot_flow
 from ._plot_image import plot_image as plot_image
 from ._plot_map import plot_map as plot_map
+from ._plot_scores import plot_scores as plot_scores
 from ._plot_spectra import plot_spectra as plot_spectra
 from ._plot_video import plot_video as plot_video
 from ._quality import display_quality as display_quality

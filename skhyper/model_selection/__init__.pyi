@@ -1,4 +1,5 @@
 from ._evaluate import evaluate as evaluate
+from ._kennard_stone import KennardStone as KennardStone
 from ._labeled_pixels import labeled_pixels as labeled_pixels
 from ._report import ClassificationReport as ClassificationReport
 from ._report import RegressionReport as RegressionReport

@@ -1,0 +1,5 @@
+"""Partial least squares, for contents and for classes."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
