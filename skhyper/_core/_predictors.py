@@ -13,6 +13,7 @@ from ._labels import Labels
 from ._spectra import Spectra
 from ._stages import Stage
 from ._types import Array, Cube, Floats
+from .containers import is_dataarray, ordered_dims
 
 
 class PixelClassifier(ClassifierMixin, SpectralEstimator):
@@ -133,6 +134,8 @@ class PixelRegressor(RegressorMixin, SpectralEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         y = y if hasattr(y, "shape") and not hasattr(y, "columns") else np.asarray(y)
+        if is_dataarray(y) and y.ndim > max(len(spectra.shape), 2):
+            y = y.transpose(*ordered_dims(y))
         several = y.shape[:-1] == spectra.shape
         columns = [y[..., k] for k in range(y.shape[-1])] if several else [y]
         labels = [Labels.of(column, spectra, background=None) for column in columns]

@@ -211,7 +211,7 @@ class BasePLS(MomentsEstimator, PixelTransformer):
             self._validates
             and (counts > _MOST_WHOLE * (counts + (seen.counts if seen else 0))).any()
         ):
-            with suppress(TooFewPixels):
+            with suppress(ValueError):  # such as one object, which then stays whole
                 splits = splits_of(self.cv, spectra, y, target, known, None)
         added, folds = gather(spectra, batch, known, [(test, test[:0]) for test, _ in splits])
         tests = [self._stored(state, earlier) for state in before["tests"]] if before else []

@@ -159,7 +159,8 @@ class PLS(BasePLS, PixelRegressor):
         apart = (squares[:, n_components - 1] - counts[:, None] * mean) / counts.sum()
         variance = (apart**2).sum(axis=0) * len(counts) / max(len(counts) - 1, 1)
         shown = np.divide(2 * mean**2, variance, np.full_like(mean, np.inf), where=variance > 0)
-        self.cv_freedom_ = np.clip(shown, 1, max(self._n_samples - 1, 1))
+        tested = min(counts.sum() / self.moments_["counts"].sum(), 1) * self._n_samples
+        self.cv_freedom_ = np.clip(shown, 1, max(tested - 1, 1))
 
     @property
     def _n_samples(self) -> float:

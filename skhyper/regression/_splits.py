@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from skhyper._core import Array, Bools, Cube, Ints, Labels, Spectra, TooFewPixels, containers
+from skhyper._core import Array, Bools, Cube, Ints, Labels, Spectra, containers
+from skhyper.model_selection import SpatialBlockKFold, labeled_pixels
 
 PLAIN_FOLDS = 10
 _COORDS = ("row", "col", "image", "object", "region")
@@ -41,8 +42,6 @@ def _places(spectra: Spectra, y: Any, pixels: Ints, areas: Array) -> Cube:
         if not ({"row", "col"} <= coords.keys() or coords.keys() & {"image", "object"}):
             return None
         return spectra.bands.take(np.arange(1)).label(np.full((len(pixels), 1), np.nan), **coords)
-    from skhyper.model_selection import labeled_pixels
-
     objects = Labels.objects(None, spectra)
     if objects is None:
         objects = Labels.objects(containers.pixel_coord(y, "object"), spectra)
@@ -96,27 +95,29 @@ def splits_of(
         areas, values = target.codes, target.values if target.known.all() else target.codes
     else:
         areas, values = target[:, 0], target[:, 0] if target.shape[1] == 1 else target
+    # Measured values that happen to be whole numbers are no classes to SpatialBlockKFold.
+    is_blind = isinstance(cv, SpatialBlockKFold) and not isinstance(target, Labels)
     if spectra.is_table and not is_default:
-        pairs = cv.split(spectra.source, values, groups)
+        pairs = cv.split(spectra.source, None if is_blind else values, groups)
         return _checked(pairs, np.arange(spectra.n_pixels), known)
 
     pixels = np.flatnonzero(known)
     places, groups = _places(spectra, y, pixels, areas), None if groups is None else groups[pixels]
     classes = target.values[pixels] if isinstance(target, Labels) else None
     if not is_default:
-        pairs = cv.split(places, values[pixels] if classes is None else classes, groups)
+        pairs = cv.split(
+            places, values[pixels] if classes is None and not is_blind else classes, groups
+        )
         return _checked(pairs, pixels, known)
     if places is None:
         codes = np.zeros(len(pixels), np.intp) if classes is None else areas[pixels]
-        folds = _runs(codes, groups, cv or PLAIN_FOLDS)
+        folds = _runs(codes, groups, min(cv or PLAIN_FOLDS, len(pixels)))
         return [(pixels[folds == fold], pixels[:0]) for fold in range(folds.max() + 1)]
-    from skhyper.model_selection import SpatialBlockKFold
-
     splitter = SpatialBlockKFold() if cv is None else SpatialBlockKFold(cv)
     try:
         return _checked(splitter.split(places, classes, groups), pixels, known)
     except ValueError as error:
-        raise TooFewPixels(
+        raise ValueError(
             f"SpatialBlockKFold cannot split X to validate the model: {error} Give more objects "
             "or another cv, or else a number for n_components and cv=None."
         ) from None

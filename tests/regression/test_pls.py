@@ -301,6 +301,17 @@ def test_many_pixels_of_few_objects_do_not_narrow_the_intervals():
     many = sh.PLS(2, cv=4).fit(X.repeat(100, 0), y.repeat(100), groups=np.arange(800) // 100)
     assert_allclose(many.cv_rmse_, few.cv_rmse_)
     assert many.cv_freedom_[0] < 30
+    assert sh.PLS(cv=[(range(85), range(85, 90))]).fit(*mixtures()).cv_freedom_ == pytest.approx(4)
+
+
+def test_whole_numbers_are_no_classes_and_targets_may_be_a_stack_of_maps():
+    image, _, values = tray()
+    X, y = sh.labeled_pixels(image, np.rint(values * 3))
+    assert_allclose(
+        sh.PLS(cv=sh.SpatialBlockKFold()).fit(X, y).cv_rmse_, sh.PLS().fit(X, y).cv_rmse_
+    )
+    stack = xr.DataArray([values, -values], dims=("band", "row", "col"))
+    assert sh.PLS().fit(image, stack).score(image, stack) > 0.8
 
 
 @pytest.mark.parametrize("name", ["gasoline", "corn"])
