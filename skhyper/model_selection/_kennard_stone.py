@@ -19,6 +19,8 @@ from skhyper._core import (
     single_threaded_blas,
 )
 
+from ._units import number, number_pairs
+
 _BATCH = 64  # points whose distances to the others are one matrix product
 _LEADING = 16  # axes of large variance, along which most points are already too far apart
 _SAMPLED = 500  # points from which those are found
@@ -150,8 +152,10 @@ class KennardStone(BaseCrossValidator):
         if ids is None:
             units, points = np.arange(spectra.n_pixels), spectra.read()
         else:
-            names, units = np.unique(ids, return_inverse=True)
-            points = Moments.of(spectra, units, len(names), scatter=False).means
+            units = number(ids)
+            if groups is None and (images := spectra.coord("image")) is not None:
+                units = number_pairs(number(images), units)  # each image may count from 1
+            points = Moments.of(spectra, units, int(units.max()) + 1, scatter=False).means
         n_test = self.test_size
         if not isinstance(n_test, Integral):
             n_test = math.ceil(round(n_test * len(points), 9))

@@ -52,6 +52,12 @@ def test_objects_and_groups_stay_whole_and_bad_bands_are_ignored():
     assert_array_equal(next(sh.KennardStone(0.3).split(X.where(X.good_band)))[0], expected)
 
 
+def test_objects_of_different_images_may_share_an_id():
+    images = np.random.default_rng(0).random((3, 1, 4, 5))
+    means = sh.object_spectra(list(images), [np.array([[1, 2, 3, 4]])] * 3)
+    assert_array_equal(next(sh.KennardStone().split(means))[0], by_the_paper(means.values, 9))
+
+
 def test_it_serves_as_cv():
     X = np.random.default_rng(0).random((30, 4))
     assert cross_val_score(sh.PLS(4), X, X[:, 0], cv=sh.KennardStone()) == pytest.approx([1])
