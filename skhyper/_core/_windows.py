@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -44,6 +44,7 @@ class Spatial(Stage):
     """
 
     is_spatial = True
+    scratch = staticmethod(scratch)
 
     def bind(self, window: Spectra, first: int) -> Stage:
         """Return the pixelwise stage that holds within some lines of an image.
@@ -52,6 +53,14 @@ class Spatial(Stage):
         position `first`.
         """
         raise NotImplementedError
+
+    def summarized(self, frames: Iterator[Iterator[Spectra]], frame_size: int) -> Stage | None:
+        """Return a pixelwise stage for a whole input, where a summary of each frame is enough.
+
+        `frames` yields this stage's input frame by frame, each in lazy parts. A stage that gives
+        None reads none of them, and is run through `bind`.
+        """
+        return None
 
     @staticmethod
     def stored(image: Array, first: int) -> Stage:
@@ -101,6 +110,10 @@ def bind(
             stage = stage.bind(window, lines.start * spectra.shape[-1])
             if not stage.reads_block:  # the stages before it will not run again
                 repairs += window.data.repairs
+        elif stage.is_spatial:  # chains side by side
+            chains = (Chain([part]).stages for part in cast("Any", stage).parts)
+            parts = (bind(spectra, [*bound, *own], lines, repairs)[len(bound) :] for own in chains)
+            stage = Stage.beside(*map(folded, parts))
         bound = [*bound, stage]
     return bound
 
@@ -110,7 +123,7 @@ def _height(spectra: Spectra, chain: Chain) -> int:
     if chain.reach is None:
         return spectra.shape[-2]
     line = spectra.shape[-1] * max([1, *(one.width for one in chain.stages if one.is_spatial)])
-    roomy = min(8 * chain.reach, _LARGE_STRIP_VALUES // line)
+    roomy = min(16 * chain.reach, _LARGE_STRIP_VALUES // line)
     return max(roomy, 2 * chain.reach, _STRIP_VALUES // line, 1)
 
 

@@ -1,16 +1,17 @@
 """The domain transform of Gastal and Oliveira (2011), in its normalized-convolution form."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from skhyper._core import Floats, Ints, kernel, lanes, run_parallel
+from skhyper._core import Floats, Ints, Spatial, kernel, lanes, run_parallel
 
 from ._wide_lanes import WIDTH, load_wide, store_wide
 
 N_GUIDES = 3
 N_ITERATIONS = 3
-_LINES = 8
+_FEW_BANDS = 32
 _VALUES_PER_TASK = 2**17
 
 
@@ -46,88 +47,88 @@ def _load(pixels: Floats, axes: Floats, out: Floats, guide: Floats, start: int, 
 
 
 @kernel
-def _find_windows(places: Floats, radius: float, lows: Ints, highs: Ints) -> None:
-    """Find for each place the first within the radius and the first beyond; infinity ends a line.
+def _measure_boxes(steps: Floats, edge: Any, ahead: Floats, behind: Floats, spans: Floats) -> None:
+    """Count how many pixels after and before each one lie in its box; the last counts in part.
 
-    The merge has no branch, which the processor would guess wrong half of the time, and takes its
-    lines in turn, so that none waits for its own last comparison.
+    A weight falls from 1 to 0 over the unit before `edge`, so that the output is continuous in the
+    input. `steps` holds the distance to each pixel from the one before, which is at least 1.
     """
-    centers, edges = np.zeros(_LINES, np.uintp), np.zeros(_LINES, np.uintp)
-    for _ in range(2 * places.shape[1] - 2):
-        for line in range(_LINES):
-            center, edge = centers[line], edges[line]
-            inside = places[line, edge] <= places[line, center] + radius
-            lows[line, edge], highs[line, center] = center, edge
-            centers[line], edges[line] = center + np.uintp(not inside), edge + np.uintp(inside)
+    zero, one, n = steps.dtype.type(0), steps.dtype.type(1), len(steps)
+    ahead[:], behind[:], spans[:] = 0, 0, 0
+    for offset in range(1, n):  # all pairs so far apart at once, which vectorizes
+        further, others, reached = steps[offset:], behind[offset:], False
+        for k in range(n - offset):
+            spans[k] += further[k]
+            weight = edge - spans[k]
+            weight = weight if weight > zero else zero  # also for NaN, beside a missing pixel
+            weight = weight if weight < one else one
+            ahead[k] += weight
+            others[k] += weight
+            reached |= weight == one
+        if not reached:
+            break
 
 
 @kernel
-def _smooth_line(
-    pixels: Floats,
-    origin: int,
-    stride: int,
-    places: Floats,
-    lows: Ints,
-    highs: Ints,
-    radius: float,
-    sums: Floats,
-) -> None:
-    """Replace each pixel of one row or column by the mean of those within the radius of it.
-
-    A weight falls from 1 to 0 over the unit beyond the radius, so that the output is continuous in
-    the input. Steps are at least a unit long, hence one pixel on either side counts in part.
-    """
-    n, width = len(places) - 1, pixels.shape[1]
-    # sums[k + 1] includes pixel k and sums[before[k]] does not. A step that no box spans restarts
-    # the sums from row 0, so that neither NaN nor the rounding of an extreme value crosses it.
-    before, weights = np.empty(n, np.intp), np.ones(4)
-    for k in range(n):
-        last = before[k] = k * (places[k] - places[np.uintp(max(k - 1, 0))] < radius + 1.5)
-        for band in range(0, width, WIDTH):
-            value = load_wide(pixels, (origin + k * stride) * width + band)
-            total = lanes.add_scaled(load_wide(sums, last * width + band), value, weights, 0)
-            store_wide(sums, (k + 1) * width + band, total)
-    zero = load_wide(sums, 0)
-    for k in range(n):
-        low, high = np.intp(lows[k]), np.intp(highs[k])
-        left = max(radius + 1 - (places[k] - places[np.uintp(low - (low > 0))]), 0.0) * (low > 0)
-        right = max(radius + 1 - (places[highs[k]] - places[k]), 0.0)
-        scale = 1 / (high - low + left + right)
-        weights[0], weights[1] = (1 - right) * scale, right * scale
-        weights[2], weights[3] = (left - 1) * scale, -left * scale
-        rows = high, high + (right > 0), before[lows[k]], before[np.uintp(low - (left > 0))]
-        for band in range(0, width, WIDTH):
-            mean = zero
-            for term in range(4):
-                mean = lanes.add_scaled(
-                    mean, load_wide(sums, rows[term] * width + band), weights, term
-                )
-            store_wide(pixels, (origin + k * stride) * width + band, mean)
+def _split(extents: Floats, others: Floats, whole: Ints, inner: Floats, outer: Floats) -> None:
+    """Split one side of each box into whole pixels, and the weights of the sums at its end."""
+    for k in range(len(extents)):
+        count = np.floor(extents[k])
+        scale = 1 / (1 + np.float64(extents[k]) + others[k])
+        whole[k], outer[k] = np.int32(count), (extents[k] - count) * scale
+        inner[k] = scale - outer[k]
 
 
 @kernel
 def _smooth_lines(
-    pixels: Floats, steps: Floats, stride: int, spacing: int, radius: float, start: int, stop: int
+    pixels: Floats,
+    vectors: tuple[int, ...],
+    steps: Floats,
+    stride: int,
+    spacing: int,
+    radius: float,
+    start: int,
+    stop: int,
 ) -> None:
-    """Filter some rows or columns of a flattened image in place."""
-    n = steps.shape[1]
-    places, sums = np.zeros((_LINES, n + 1)), np.zeros((n + 1, pixels.shape[1]))
-    places[:, n] = np.inf
-    lows, highs = np.empty((_LINES, n + 1), np.uintp), np.empty((_LINES, n + 1), np.uintp)
-    for first in range(start, stop, _LINES):
-        n_lines = min(_LINES, stop - first)
-        for line in range(n_lines):
-            place = 0.0
-            for k in range(n):
-                step = steps[first + line, k]
-                place += step if step < radius + 2 else radius + 2
-                places[line, k] = place
-        _find_windows(places, radius, lows, highs)
-        for line in range(n_lines):
-            origin = (first + line) * spacing
-            _smooth_line(
-                pixels, origin, stride, places[line], lows[line], highs[line], radius, sums
-            )
+    """Replace each pixel of some rows or columns of a flattened image by the mean of its box.
+
+    `vectors` has an item for each vector of a short spectrum, and none for a long one. The compiler
+    knows its length, and so unrolls the loops over few bands.
+    """
+    n, edge = steps.shape[1], steps.dtype.type(radius + 1)
+    width = len(vectors) * WIDTH if len(vectors) else pixels.shape[1]
+    ahead, behind = np.empty(n, steps.dtype), np.empty(n, steps.dtype)
+    spans, sums = np.empty(n, steps.dtype), np.zeros((n + 1) * width + 8)
+    sums = sums[-np.intp(sums.ctypes.data) % 64 // 8 :]  # a vector across two cache lines stalls
+    n_ahead, n_behind = np.empty(n, np.int32), np.empty(n, np.int32)
+    before, weights, signs = np.empty(n, np.intp), np.empty((4, n)), np.array([1.0, -1.0])
+    zero = load_wide(sums, 0)
+    for line in range(start, stop):
+        _measure_boxes(steps[line], edge, ahead, behind, spans)
+        _split(ahead, behind, n_ahead, weights[0], weights[1])
+        _split(behind, ahead, n_behind, weights[2], weights[3])
+        # sums[k + 1] includes pixel k, and the row at before[k] does not. A step that no box spans
+        # starts again from row 0, so that neither NaN nor the rounding of a huge value crosses it.
+        for k in range(n):
+            at, band = (line * spacing + k * stride) * width, 0
+            last = before[k] = k * width * (behind[k] > 0)
+            while band < width:
+                value = load_wide(pixels, at + band)
+                total = lanes.add_scaled(load_wide(sums, last + band), value, signs, 0)
+                store_wide(sums, (k + 1) * width + band, total)
+                band += WIDTH
+        for k in range(n):
+            at, band = (line * spacing + k * stride) * width, 0
+            high, first = (k + 1 + n_ahead[k]) * width, k - n_behind[k]
+            higher, low = high + width * (weights[1, k] > 0), before[np.uintp(first)]
+            lower = before[np.uintp(first - (weights[3, k] > 0))]
+            while band < width:
+                upper = lanes.add_scaled(zero, load_wide(sums, high + band), weights, k)
+                upper = lanes.add_scaled(upper, load_wide(sums, higher + band), weights, n + k)
+                under = lanes.add_scaled(zero, load_wide(sums, low + band), weights, 2 * n + k)
+                under = lanes.add_scaled(under, load_wide(sums, lower + band), weights, 3 * n + k)
+                store_wide(pixels, at + band, lanes.add_scaled(upper, under, signs, 1))
+                band += WIDTH
 
 
 @kernel
@@ -149,7 +150,7 @@ def _measure_steps(
 
 
 @kernel
-def _restore(pixels: Floats, share: float, smooth: Floats, start: int, stop: int) -> None:
+def _restore(pixels: Floats, share: Any, smooth: Floats, start: int, stop: int) -> None:
     for pixel in range(start, stop):
         given, row = pixels[pixel], smooth[pixel]
         for band in range(len(given)):
@@ -174,13 +175,15 @@ def domain_transform_filter(
     """
     n_rows, n_cols, n_bands = image.shape
     pixels = image.reshape(-1, n_bands)
-    smooth = np.empty((len(pixels), -(-n_bands // WIDTH) * WIDTH), pixels.dtype)
+    smooth = Spatial.scratch((len(pixels), -(-n_bands // WIDTH) * WIDTH), pixels.dtype)
     guide, size = np.empty((len(pixels), N_GUIDES)), smooth.size
     _in_parts(_load, (pixels, axes, smooth, guide), len(pixels), size)
-    across, down = np.empty((n_rows, n_cols)), np.empty((n_cols, n_rows))
+    across, down = (np.empty(shape, pixels.dtype) for shape in [(n_rows, n_cols), (n_cols, n_rows)])
     _in_parts(_measure_steps, (guide, stretch, across, down), n_rows, guide.size)
+    vectors = (0,) * (smooth.shape[1] // WIDTH) if n_bands <= _FEW_BANDS else ()
     for radius in box_radii(sigma):
-        _in_parts(_smooth_lines, (smooth, across, 1, n_cols, radius), n_rows, size)
-        _in_parts(_smooth_lines, (smooth, down, n_cols, 1, radius), n_cols, size)
-    _in_parts(_restore, (pixels, detail, smooth), len(pixels), size)
+        _in_parts(_smooth_lines, (smooth, vectors, across, 1, n_cols, radius), n_rows, size)
+        _in_parts(_smooth_lines, (smooth, vectors, down, n_cols, 1, radius), n_cols, size)
+    if detail:
+        _in_parts(_restore, (pixels, pixels.dtype.type(detail), smooth), len(pixels), size)
     return smooth.reshape(n_rows, n_cols, -1)[..., :n_bands]

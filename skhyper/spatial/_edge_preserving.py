@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from skhyper._core import (
+    Affine,
     Covariance,
     Floats,
     Moments,
@@ -20,7 +21,7 @@ from skhyper._core import (
 
 from ._domain_transform import N_GUIDES, domain_transform_filter, reach
 
-_SAMPLED_PIXELS = 4096
+_SAMPLED_PIXELS = 2048
 
 
 def sample_crosses(spectra: Spectra, size: int) -> Floats:
@@ -49,28 +50,33 @@ class _Smooth(Spatial):
         return self.stored(domain_transform_filter(window.frame(), **self.options), first)  # type: ignore[arg-type]
 
 
+def _lengths(differences: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.einsum("...k,...k->...", differences, differences)))
+
+
+def _median(values: Floats) -> float:
+    return float(np.partition(values, len(values) // 2)[len(values) // 2]) if len(values) else 0.0
+
+
 def typical_step(guide: Floats) -> float:
     """Return the median distance between neighbors, from the guide values of `sample_crosses`.
 
     A pixel counts only where it differs from its neighbors on both sides. That leaves out padding
     and saturated areas, which have no noise, and the edges of an image that has none at all.
     """
-    steps = np.linalg.norm(guide[1:] - guide[0], axis=-1).reshape(2, 2, -1)
+    steps = _lengths(guide[1:] - guide[0]).reshape(2, 2, -1)
     differs = steps > 1e-12 * np.abs(guide[0]).max()
-    noisy = steps[differs & differs.all(axis=1, keepdims=True)]
-    return float(np.median(noisy)) if noisy.size else 0.0
+    return _median(steps[differs & differs[:, ::-1]])
 
 
-def texture(guide: Floats) -> float:
+def texture(guide: Floats, step: float) -> float:
     """Return 0 where neighbors differ by noise alone, rising to 1 where they differ by structure.
 
-    Noise is as large across two pixels as across one, and structure is larger.
+    Noise is as large across two pixels as across one `step`, and structure is larger.
     """
-    across_two = np.linalg.norm(guide[[1, 3]] - guide[[2, 4]], axis=-1)
-    across_two, step = across_two[across_two > 0], typical_step(guide)
-    if not step or not across_two.size:
-        return 0.0
-    return float(np.interp(np.median(across_two) / step, [1.05, 1.2], [0, 1]))
+    across_two = _lengths(guide[1::2] - guide[2::2])
+    ratio = _median(across_two[across_two > 0]) / step if step else 0.0
+    return float(np.interp(ratio, [1.05, 1.2], [0, 1]))
 
 
 def automatic_range(contrast: float, textured: float) -> float:
@@ -87,8 +93,7 @@ class EdgePreservingFilter(SpatialTransformer):
     """Average each pixel with the similar ones around it, and stop at edges.
 
     This is the domain-transform filter [1]_, guided by the image's three leading principal
-    components. All bands get the same weights, so the output is a mixture of real spectra. The
-    time does not grow with `sigma_space`. Frames of a video are filtered one by one, and a
+    components. All bands get the same weights, so the output is a mixture of real spectra. Frames of a video are filtered one by one, and a
     table from `labeled_pixels` within its images.
 
     Parameters
@@ -165,13 +170,15 @@ class EdgePreservingFilter(SpatialTransformer):
     def learn(self, spectra: Spectra, y: Any) -> None:
         n_images, images = self._images(spectra)
         size = max(_SAMPLED_PIXELS // n_images, 64)
-        crosses = np.concatenate([sample_crosses(image, size) for image in images], axis=1)
+        parts = [sample_crosses(image, size) for image in images]
+        crosses = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
         if not crosses.size:
             raise spectra.no_valid_pixels()
         variances, vectors = Moments.of_table(crosses[0], eps=spectra.eps).total().spectrum()
         self.components_ = np.zeros((N_GUIDES, spectra.n_bands))
         self.components_[: len(variances)] = Covariance.fix_signs(vectors.T[:N_GUIDES])
-        guide = crosses @ self.components_.T
+        guide = Affine(self.components_.T).apply(crosses.reshape(-1, spectra.n_bands))
+        guide = guide.reshape(5, -1, N_GUIDES)
         self.noise_ = typical_step(guide)
         if not self.noise_ and len(variances):
             warn(
@@ -179,7 +186,9 @@ class EdgePreservingFilter(SpatialTransformer):
                 "nothing is smoothed. If X was enlarged by repeating pixels, filter it first.",
             )
         spread = np.sqrt(variances[:N_GUIDES].sum())
-        automatic = automatic_range(spread / self.noise_ if self.noise_ else np.inf, texture(guide))
+        automatic = automatic_range(
+            spread / self.noise_ if self.noise_ else np.inf, texture(guide, self.noise_)
+        )
         self.sigma_range_ = automatic if self.sigma_range == "auto" else float(self.sigma_range)
 
     def stage(self, method: str) -> Stage | None:

@@ -145,7 +145,11 @@ def test_errors_name_the_cause(params, X, message):
 def block_error(image, labels, model, n_train):
     X, y = sh.labeled_pixels(image, labels)
     rng = np.random.default_rng(0)
-    splits = list(sh.SpatialBlockKFold().split(X, y)) * (6 if n_train == 50 else 1)
+    splits = list(
+        sh.SpatialBlockKFold(
+            by="block",
+        ).split(X, y)
+    ) * (6 if n_train == 50 else 1)
     cv = [(rng.permutation(train)[:n_train], test[::8]) for train, test in splits]
     return 1 - cross_val_score(model, X.values, y, cv=cv).mean()
 
