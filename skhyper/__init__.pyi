@@ -17,6 +17,7 @@ from ._config import set_config as set_config
 from ._core import as_spectra as as_spectra
 from .classification import ACEDetector as ACEDetector
 from .classification import ObjectClassifier as ObjectClassifier
+from .classification import RejectUnknown as RejectUnknown
 from .classification import RXDetector as RXDetector
 from .classification import SpectralAngleClassifier as SpectralAngleClassifier
 from .decomposition import CLDA as CLDA
@@ -37,6 +38,7 @@ from .io import write_envi as write_envi
 from .model_selection import KennardStone as KennardStone
 from .model_selection import SpatialBlockKFold as SpatialBlockKFold
 from .model_selection import labeled_pixels as labeled_pixels
+from .model_selection import object_spectra as object_spectra
 from .model_selection import search_space as search_space
 from .pipeline import CompiledPipeline as CompiledPipeline
 from .pipeline import Imagewise as Imagewise

@@ -17,6 +17,7 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -69,6 +70,7 @@ OTHERS = [
     (sh.IDLEMotionCompensator(), "video"),
     (sh.VideoModel(), "video"),
     (sh.ObjectClassifier(LinearDiscriminantAnalysis()), "objects"),
+    (sh.RejectUnknown(sh.CLDA()), "objects"),
     (sh.RandomReflectanceSampler(n_per_object=5, random_state=0), "objects"),
 ]
 EVERY = [(estimator, "image") for estimator in PIXELWISE] + OTHERS
@@ -183,13 +185,17 @@ CHECKED = {
     "TrueColor": TrueColor(),
     "Pixelwise": sh.Pixelwise(PCA()),
     "RXDetector": sh.RXDetector(false_alarm_rate=0.2),  # the checks want outliers in plain blobs
+    "RejectUnknown": sh.RejectUnknown(sh.Pixelwise(LogisticRegression()), false_alarm_rate=1e-6),
     "NAPCA": sh.NAPCA(),
     "INAPCA": sh.INAPCA(),
     "PLS": sh.PLS(),
     "PLSDA": sh.PLSDA(),
     "OTFPTransformer": sh.OTFPTransformer(),
 }
-EXPECTED_FAILURES = {"SpectralIndex": {"check_fit2d_1feature": "An index needs two bands."}}
+EXPECTED_FAILURES = {
+    "SpectralIndex": {"check_fit2d_1feature": "An index needs two bands."},
+    "RejectUnknown": {"check_classifiers_one_label_sample_weights": "It rejects some spectra."},
+}
 
 
 # The checks' random, few-banded tables rightly draw the warnings on flat and negative spectra.

@@ -123,6 +123,13 @@ class Covariance:
         values, vectors = self.spectrum(to_invert=True)
         return vectors / np.sqrt(values)
 
+    @staticmethod
+    def unexplained(values: Floats, vectors: Floats) -> Floats:
+        """Return the variance of each band that the others do not predict, from a `spectrum`."""
+        squares = vectors**2
+        leverage, precision = squares.sum(axis=1), squares @ (1 / values)
+        return np.divide(leverage, precision, out=np.zeros(len(vectors)), where=leverage > 1e-10)
+
     def state(self) -> dict[str, Any]:
         """Return plain data from which ``Covariance(**state)`` makes this matrix again."""
         return dict(vars(self))

@@ -1,9 +1,12 @@
 """The one way to run a fitted model: its steps add their stages to a plan, which reads X once."""
 
+import copy
 import math
+import operator
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from numbers import Real
 from typing import Any
 
@@ -113,6 +116,36 @@ class Plan:
         self.classes, self.unknown = np.asarray(classes), unknown
         if not (named and self.legend.covers(self.classes)):
             self.legend = Legend()
+
+    def branch(self) -> "Plan":
+        """Return a copy, to which stages can be added without changing this plan."""
+        other = copy.copy(self)
+        other.stages = list(self.stages)
+        return other
+
+    def follow(self, branch: "Plan") -> None:
+        """Become one of this plan's branches."""
+        vars(self).update(vars(branch))
+
+    def join(self, other: "Plan") -> None:
+        """Put the output of another branch after this one's, in which labels become indices.
+
+        Both are folded, and what they then still have in common runs once.
+        """
+
+        def shared(ours: list[Stage], theirs: list[Stage]) -> int:
+            return sum(takewhile(bool, map(operator.is_, ours, theirs)))
+
+        if self.classes is not None:
+            self.stages.append(Label(np.append(np.arange(len(self.classes) + 1), -1)))
+        count = shared(self.stages, other.stages)
+        first = folded(self.stages[:count]).stages if count else []
+        ours, theirs = (folded([*first, *one.stages[count:]]).stages for one in (self, other))
+        count = shared(ours, theirs)
+        second = Chain(theirs[count:])  # it would count the repairs of folded steps again
+        both = Chain(ours[count:]).beside(second if second.is_spatial else second.quiet())
+        self.stages, self.bands, self.classes = [*ours[:count], both], None, None
+        self.reusable &= other.reusable
 
     def store(self, values: Array) -> Stage:
         """Return a stage for results, flat, that stand in for all the stages so far."""

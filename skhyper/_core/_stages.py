@@ -266,6 +266,9 @@ class _Beside(_Around):
         super().__init__(parts)
         self.edges = np.cumsum([0, *(part.n_outputs or 1 for part in parts)]).tolist()
         self.n_outputs = self.edges[-1]
+        self.is_spatial = any(part.is_spatial for part in parts)
+        reaches = [part.reach for part in parts]
+        self.reach = None if None in reaches else max(filter(None, reaches), default=0)
 
     def __call__(self, block: Block, out: Array) -> None:
         for part, start, stop in zip(self.parts, self.edges, self.edges[1:], strict=False):

@@ -134,10 +134,8 @@ def regression_noise(count: int, values: Floats, vectors: Floats) -> Floats | No
     `values` and `vectors` are the spectrum of the covariance of `count` pixels.
     """
     rank = len(values)
-    squares = vectors**2
-    leverage, precision, variance = squares.sum(axis=1), squares @ (1 / values), squares @ values
-    varies = leverage > 1e-10
-    residual = np.divide(leverage, precision, out=np.zeros(len(vectors)), where=varies)
+    residual, variance = Covariance.unexplained(values, vectors), vectors**2 @ values
+    varies = residual > 0
     if count <= rank + 1 or np.all(residual[varies] > 0.99 * variance[varies]):
         return None
     return np.asarray(residual * (count - 1) / (count - rank))

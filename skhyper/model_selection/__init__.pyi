@@ -1,6 +1,7 @@
 from ._evaluate import evaluate as evaluate
 from ._kennard_stone import KennardStone as KennardStone
 from ._labeled_pixels import labeled_pixels as labeled_pixels
+from ._object_spectra import object_spectra as object_spectra
 from ._report import ClassificationReport as ClassificationReport
 from ._report import RegressionReport as RegressionReport
 from ._search_space import search_space as search_space

@@ -1,12 +1,10 @@
 """Cross-validate a model on what it has not seen, and report the result."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 from sklearn.base import clone, is_classifier, is_regressor
-from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import _safe_indexing, check_consistent_length
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -15,20 +13,10 @@ from skhyper.pipeline import CompiledPipeline
 
 from ._labeled_pixels import labeled_pixels
 from ._report import ClassificationReport, RegressionReport
-from ._spatial_block_kfold import IS_INNER, SpatialBlockKFold
+from ._spatial_block_kfold import IS_INNER, SpatialBlockKFold, splitter_for
 from ._units import Positions, has_positions
 
 Splits = list[tuple[Ints, Ints]]
-
-
-def _splitter(cv: Any, X: Cube, y: Array, groups: Any, classifies: bool) -> Any:
-    if cv is None or isinstance(cv, Integral):
-        n_splits = 5 if cv is None else int(cv)
-        if has_positions(X):
-            return SpatialBlockKFold(n_splits)
-        if groups is not None:
-            return (StratifiedGroupKFold if classifies else GroupKFold)(n_splits)
-    return check_cv(cv, y, classifier=classifies)
 
 
 def _fold(model: Any, X: Cube, y: Array, train: Ints, test: Ints) -> tuple[Array, Any]:
@@ -109,7 +97,7 @@ def evaluate(
     if not len(y):
         raise ValueError("No row of X has a label: all of y is NaN, masked or empty.")
     classifies = is_classifier(model) or (not is_regressor(model) and labels.are_classes)
-    splitter = _splitter(cv, X, y, groups, classifies)
+    splitter = splitter_for(cv, X, y, groups, classifies)
     is_spatial = isinstance(splitter, SpatialBlockKFold)
     # Measured values that happen to be whole numbers are no classes to the splitter.
     target = None if is_spatial and not classifies else y

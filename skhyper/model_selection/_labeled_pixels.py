@@ -32,7 +32,7 @@ _LABEL_FILES = (
 )
 
 
-def _open_images(images: list[Cube]) -> tuple[list[Spectra], Bands]:
+def open_images(images: list[Cube], caller: str) -> tuple[list[Spectra], Bands]:
     """Return the images, and their bands with the flags of all of them."""
     opened = [Spectra.of(image) for image in images]
     labeled = next((one for one in opened if "wavelength" in one.bands.coords), opened[0])
@@ -40,7 +40,7 @@ def _open_images(images: list[Cube]) -> tuple[list[Spectra], Bands]:
     for index, spectra in enumerate(opened):
         if spectra.is_table:
             raise ValueError(
-                "labeled_pixels needs an image (rows, cols, bands), a video or a list of them, but "
+                f"{caller} needs an image (rows, cols, bands), a video or a list of them, but "
                 f"got a table of shape {(*spectra.shape, spectra.n_bands)}."
             )
         mismatch = spectra.bands.mismatch(bands)
@@ -54,7 +54,8 @@ def _open_images(images: list[Cube]) -> tuple[list[Spectra], Bands]:
     return opened, bands
 
 
-def _one_each(values: Any, n_images: int, name: str) -> list[Any]:
+def one_each(values: Any, n_images: int, name: str) -> list[Any]:
+    """Return an argument that gives something for each image as a list; None stands for all."""
     if values is None:
         return [None] * n_images
     if np.isscalar(values) or isinstance(values, Mapping) or len(values) != n_images:
@@ -192,13 +193,13 @@ def labeled_pixels(
         raise ValueError("labels is None; give a map with the label of each pixel.")
     if not (isinstance(image, list | tuple) and image and np.ndim(image[0]) > 2):
         image, labels, objects = [image], [labels], [objects]
-    images, bands = _open_images(list(image))
+    images, bands = open_images(list(image), "labeled_pixels")
     given = [
-        _opened(*pair) for pair in zip(_one_each(labels, len(images), "labels"), image, strict=True)
+        _opened(*pair) for pair in zip(one_each(labels, len(images), "labels"), image, strict=True)
     ]
     ids = []
     for spectra, one, own in zip(
-        images, given, _one_each(objects, len(images), "objects"), strict=True
+        images, given, one_each(objects, len(images), "objects"), strict=True
     ):
         if own is None and containers.pixel_coord(spectra.source, "object") is None:
             own = one.coords.get("object") if containers.is_dataarray(one) else None

@@ -3,18 +3,19 @@
 import copy
 from collections.abc import Iterator
 from contextvars import ContextVar
+from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.model_selection import BaseCrossValidator
+from sklearn.model_selection import BaseCrossValidator, GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import check_consistent_length
 
 from skhyper._core import Labels, check_choice, check_number, warn
 
 from ._folds import Indices, balanced_folds, within_reach
-from ._units import Positions, join, number, spread_over
+from ._units import Positions, has_positions, join, number, spread_over
 
 # True within `evaluate`'s folds, where a search would repeat the warning of the outer split.
 IS_INNER = ContextVar("IS_INNER", default=False)
@@ -165,6 +166,29 @@ class SpatialBlockKFold(BaseCrossValidator):
                     f"smaller buffer, or a block_size above {self.block_size}."
                 )
             yield np.flatnonzero(train), np.flatnonzero(test)
+
+    @staticmethod
+    def _inner_splits(cv: Any, X: Any, classes: ArrayLike, groups: Any) -> list[Any]:
+        """Return the folds of `evaluate` with no warning, for an estimator that tests itself."""
+        if cv is None and not has_positions(X):  # few spectra or groups make fewer folds
+            sizes = np.unique(classes, return_counts=True)[1]
+            cv = int(np.clip(sizes.min() if groups is None else number(groups).max() + 1, 2, 5))
+        token = IS_INNER.set(True)
+        try:
+            return list(splitter_for(cv, X, classes, groups, True).split(X, classes, groups))
+        finally:
+            IS_INNER.reset(token)
+
+
+def splitter_for(cv: Any, X: Any, y: ArrayLike, groups: Any, classifies: bool) -> Any:
+    """Return the splitter that `cv` stands for; by default one that suits X."""
+    if cv is None or isinstance(cv, Integral):
+        n_splits = 5 if cv is None else int(cv)
+        if has_positions(X):
+            return SpatialBlockKFold(n_splits)
+        if groups is not None:
+            return (StratifiedGroupKFold if classifies else GroupKFold)(n_splits)
+    return check_cv(cv, y, classifier=classifies)
 
 
 def _classes(y: ArrayLike | None, n_pixels: int) -> tuple[NDArray[Any], Indices]:
