@@ -43,6 +43,10 @@ for ax in axes.flat:
     ax.set_axis_off()
 
 # %%
+# The labeled fields over the true-color picture.
+display.plot_map(labels, over=cube)
+
+# %%
 # The spectra behind the colors, for four of the classes. The curves break where the water
 # absorption bands were removed and where two spectrometers overlap.
 display.plot_spectra(cube, labels.where(labels.isin([2, 8, 14, 16]), 0))

@@ -194,7 +194,7 @@ def cases():
         yield Case(
             "plot_spectra",
             f"image {size}x{size}x200 float32",
-            lambda: rendered(display.plot_spectra, image, classes),
+            lambda: rendered(display.plot_spectra, image, classes, background=None),
             {"Matplotlib": lambda: rendered(plot_class_means, image.values, classes)},
         )
     for size in (145, 4000):
@@ -202,7 +202,7 @@ def cases():
         yield Case(
             "plot_map",
             f"labels {size}x{size}",
-            lambda: rendered(display.plot_map, classes),
+            lambda: rendered(display.plot_map, classes, background=None),
             {"Matplotlib": lambda: rendered(imshow_labels, classes)},
         )
     model = sh.NAPCA(4).fit(small)

@@ -84,11 +84,11 @@ class Covariance:
             total += matrix
         return replace(self, array=total, factored=False)
 
-    def spectrum(self, *, to_invert: bool = False) -> tuple[Floats, Floats]:
+    def spectrum(self, *, to_invert: bool = False, leading: int = 0) -> tuple[Floats, Floats]:
         """Return the eigenvalues that stand above rounding, descending, and their vectors.
 
         The vectors are columns, and exactly 0 in a constant band. Their number is the rank of the
-        data, which EMSC, SNV and derivatives all lower.
+        data, which EMSC, SNV and derivatives all lower. With `leading`, only so many are computed.
 
         Residuals in float32 keep the rounding of their far larger input. It shows as a cliff near
         the end of the spectrum, which inverting would magnify, so `to_invert` cuts there.
@@ -100,10 +100,15 @@ class Covariance:
             square = self.array @ self.array.T
         else:
             square = self.array if varies.all() else self.array[np.ix_(varies, varies)]
-        values, vectors = np.linalg.eigh(square)
+        if 0 < leading < len(square):
+            from scipy.linalg import eigh
+
+            values, vectors = eigh(square, subset_by_index=[len(square) - leading, len(square) - 1])
+        else:
+            values, vectors = np.linalg.eigh(square)
         values, vectors, single = values[::-1], vectors[:, ::-1], self.eps > 1e-10
         # The first term covers pixels that were larger when they were rounded, such as residuals.
-        rounding = (4 * self.eps) ** 2 * (self.level + values.sum())
+        rounding = (4 * self.eps) ** 2 * (self.level + square.trace())
         rank = int(
             np.count_nonzero(values > max((1e-9 if single else 1e-10) * values[0], rounding))
         )

@@ -24,29 +24,33 @@ def as_grid(X: Cube, n_axes: int, needs: str, *, bare_map: bool = False) -> Any:
 
     A DataArray may lack bands, and with `bare_map` a plain array too. `needs` is the error's text.
     """
-    if isinstance(X, xr.Dataset):
-        raise ValueError(f"X is a Dataset; pick one of its variables {list(X)}, as in X[name].")
-    if not isinstance(X, xr.DataArray):
-        X = X if containers.is_dask(X) else np.asanyarray(X)
-        fits = X.ndim == n_axes + 1 or (bare_map and X.ndim == n_axes)
-    else:
+    if isinstance(X, xr.DataArray):
         axes, bands = containers.GRID_AXES, containers.band_dims(X)[:1]
-        single = [d for d in X.dims if X.sizes[d] == 1 and d not in bands and not axes.get(d)]
-        if n_axes == 2 and {1, 2} <= {axes.get(dim) for dim in X.dims}:
-            X = X.squeeze(single)  # one frame or time
-        fits = X.ndim == n_axes + 1 or (X.ndim == n_axes and not bands and "pixel" not in X.dims)
-        if X.ndim == n_axes + 1 and (bands or not axes.get(X.dims[-1])):
+        named = {1, 2} <= {axes.get(dim) for dim in X.dims}
+        if named and n_axes == 2:  # one frame or time is as good as none
+            others = [dim for dim in X.dims if not (dim in bands or axes.get(dim))]
+            X = X.squeeze([dim for dim in others if X.sizes[dim] == 1])
+        if X.ndim > n_axes:
             X = X.transpose(*containers.ordered_dims(X))
-        elif X.ndim > n_axes:
-            fits = False
-        elif {1, 2} <= {axes.get(dim) for dim in X.dims}:
+        elif named:
             X = X.transpose(*sorted(X.dims, key=lambda dim: axes.get(dim, 0)))
-        fits = fits or (bare_map and X.ndim == n_axes == 2)
+        bare_map = (bare_map and n_axes == 2) or not (bands or "pixel" in X.dims)
+    elif isinstance(X, xr.Dataset):
+        raise ValueError(f"X is a Dataset; pick one of its variables {list(X)}, as in X[name].")
+    elif not containers.is_dask(X):
+        X = np.asanyarray(X)
     if 0 in X.shape:
         raise ValueError(f"X has the shape {X.shape}, so there is nothing to draw.")
-    if not fits:
+    if X.ndim != n_axes + 1 and not (bare_map and X.ndim == n_axes):
         raise ValueError(needs.format(f"X has the shape {X.shape}"))
     return X
+
+
+def with_bands(X: Any, n_axes: int) -> Any:
+    """Give a map from `as_grid` an axis of one band, which reads it."""
+    if X.ndim > n_axes:
+        return X
+    return X.expand_dims("band", axis=-1) if isinstance(X, xr.DataArray) else X[..., None]
 
 
 def axes_or_new(ax: Axes | None, figsize: tuple[float, float] | None = None) -> Axes:
@@ -124,10 +128,9 @@ def show(ax: Axes, picture: NDArray[Any], image: Any, **options: Any) -> AxesIma
         edges.append((start, start + spacing * shown * -(-size // shown)))
         limits.append((start, start + spacing * size))
         set_plain_text(axis.label, label or f"{default} (pixels)")
-        if label is None:
-            axis.set_major_locator(
-                MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
-            )
+        n_bins: Any = 5 if label else "auto"  # map coordinates are long numbers
+        ticks = MaxNLocator(n_bins, steps=[1, 2, 5, 10], integer=not label, min_n_ticks=1)
+        axis.set_major_locator(ticks)
     ratio = image.shape[0] / image.shape[1]
     options.setdefault("aspect", "equal" if 1 / MAX_ASPECT <= ratio <= MAX_ASPECT else "auto")
     artist = ax.imshow(picture, extent=(*edges[1], *edges[0][::-1]), origin="upper", **options)

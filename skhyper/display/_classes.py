@@ -1,7 +1,9 @@
 """The classes of a plot or mapping, with their names and colors."""
 
 from collections.abc import Mapping, Sequence
+from colorsys import hsv_to_rgb
 from dataclasses import replace
+from itertools import chain, count
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,25 +43,31 @@ def labels_to_draw(y: Any, spectra: Spectra | None, given: Legend, background: A
         y = y.assign_attrs(class_names=None)
     if background == "auto" and 0 in given.names and Legend.of(y).fill is None:
         background = None if given.counts_zero() else 0
-    labels = Labels.of(y, spectra, background=background, name="the map")
+    labels = Labels.of(y, spectra, background=background, name="labels")
     legend = labels.legend
     if spectra is not None and spectra.is_table and not (legend.names or legend.colors):
         legend = replace(Labels.legend_of(y, spectra), unknown=legend.unknown)
-    known = (
-        labels.known if legend.unknown is None else labels.known | (labels.values == legend.unknown)
-    )
-    return Labels(labels.values, known, legend)
+    if legend.unknown is None or legend.unknown == background:
+        return replace(labels, legend=legend)
+    return Labels(labels.values, labels.known | (labels.values == legend.unknown), legend)
 
 
 def names_of(classes: Array, own: Legend, given: Legend) -> list[str]:
     """Return the text that stands for each class."""
     names = (given.names or own.names) | {own.unknown: own.names.get(own.unknown, own.UNKNOWN_NAME)}
-    plain = classes.astype(np.int64) if classes.dtype.kind == "f" else classes
-    return [
-        names.get(label)
-        or (label.decode(errors="replace") if isinstance(label, bytes) else str(label))
-        for label in plain.tolist()
-    ]
+    plain = np.char.decode(classes, errors="replace") if classes.dtype.kind == "S" else classes
+    texts = (f"{one:.12g}" if isinstance(one, float) else str(one) for one in plain.tolist())
+    return [names.get(label, text) for label, text in zip(classes.tolist(), texts, strict=True)]
+
+
+def default_colors(keys: list[Any], named: list[Any], zero: str) -> list[Any]:
+    """Return unlike colors; a small integer or a `named` label has the same one in every plot."""
+    if all(key in range(-1, len(PALETTE) + 1) for key in keys):
+        return [{0: zero, -1: "black"}.get(key) or PALETTE[int(key) - 1] for key in keys]
+    order = named if set(keys) <= set(named) else keys
+    more = (hsv_to_rgb(0.618 * k % 1, 0.7, 0.9 - k % 3 / 5) for k in count())
+    colors = dict(zip(order, chain(PALETTE, more), strict=False))
+    return [colors[key] for key in keys]
 
 
 def colors_of(classes: Array, own: Legend, given: Legend, zero: str = "#d9d9d9") -> Floats:
@@ -70,10 +78,7 @@ def colors_of(classes: Array, own: Legend, given: Legend, zero: str = "#d9d9d9")
     # Labels that are the class names themselves take the colors of their numbers.
     numbers = {name: number for number, name in (given.names or own.names).items()}
     keys = [numbers[label] for label in labels] if set(labels) <= set(numbers) else labels
-    if all(key in range(-1, len(PALETTE) + 1) for key in keys):
-        default = [{0: zero, -1: "black"}.get(key) or PALETTE[int(key) - 1] for key in keys]
-    else:
-        default = [PALETTE[rank % len(PALETTE)] for rank in range(len(keys))]
+    default = default_colors(keys, list(numbers.values()), zero)
     colors = given.colors or own.colors
     pairs = list(zip(labels, keys, strict=True))
     if colors and (lacking := [a for a, b in pairs if not {a, b} & {0, -1, *colors}][:5]):

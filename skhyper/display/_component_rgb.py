@@ -1,5 +1,6 @@
 """Colors from the leading components of a projector."""
 
+from bisect import bisect
 from typing import Any, Literal
 
 import numpy as np
@@ -48,13 +49,6 @@ def without_outliers(pixels: Floats) -> Floats:
     return pixels[squares <= limit] if 0 < limit < squares.max() else pixels
 
 
-def principal_axes(pixels: Floats) -> tuple[Floats, Floats]:
-    """Return the mean, and the first three principal axes as rows; 0 past the rank."""
-    moments = Moments.of_table(pixels)
-    axes = Covariance.fix_signs(moments.total().spectrum()[1].T[:3])
-    return moments.mean, np.pad(axes, [(0, 3 - len(axes)), (0, 0)])
-
-
 def brightness_signs(scores: Floats, pixels: Floats) -> Floats:
     """Return -1 for the scores that fall as spectra get brighter, and 1 for the others."""
     brightness = pixels.mean(axis=1, dtype=np.float64)
@@ -74,15 +68,13 @@ def lab_placement(scores: Floats) -> Affine:
     unit = np.clip((scores[Spectra.spread(len(scores), 1024)] - middle) / widest, -1, 1)
     unit = unit @ _LAB_AXES
     tolerance = _GAMUT_ERROR**2 * unit.var(axis=0).sum()
-    fits, too_large = 40.0, 168.0
-    while too_large - fits > 2:
-        span = (fits + too_large) / 2
+
+    def too_large(span: int) -> bool:
         lab = unit * span + _LAB_CENTER
-        srgb = map_pixels(Spectra.of(lab), Encode("lab"))
-        if ((rgb2lab(srgb) - lab) ** 2).sum(axis=1).mean() <= tolerance * span**2:
-            fits = span
-        else:
-            too_large = span
+        shown = rgb2lab(map_pixels(Spectra.of(lab), Encode("lab")))
+        return bool(((shown - lab) ** 2).sum(axis=1).mean() > tolerance * span**2)
+
+    fits = 40 + 2 * bisect(range(42, 168, 2), False, key=too_large)
     return Affine.centered(middle, _LAB_AXES * fits / widest, _LAB_CENTER)
 
 
@@ -184,7 +176,9 @@ class ComponentRGB(RGBMapping):
         self.projector_: Any = None
         if self.projector is None:
             pixels = without_outliers(pixels)
-            self.mean_, self.components_ = principal_axes(pixels)
+            moments = Moments.of_table(pixels)
+            axes = Covariance.fix_signs(moments.total().spectrum(leading=3)[1].T)
+            self.mean_, self.components_ = moments.mean, np.pad(axes, [(0, 3 - len(axes)), (0, 0)])
             scores = Affine.centered(self.mean_, self.components_.T).apply(pixels)
         else:
             self.projector_ = self._fitted_projector(spectra, pixels, y)
@@ -221,10 +215,8 @@ class ComponentRGB(RGBMapping):
             raise ValueError("projector holds a step that needs more than one pixel at a time.")
 
     def _colors(self) -> list[Stage]:
-        return [
-            Affine(self.placement_, self.offset_),
-            Encode("lab" if self.space == "lab" else "srgb"),
-        ]
+        encode = Encode("lab" if self.space == "lab" else "srgb")
+        return [Affine(self.placement_, self.offset_), encode]
 
     def stage(self, method: str) -> Stage | None:
         if method != "transform" or self.projector_ is not None:

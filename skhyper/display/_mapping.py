@@ -75,6 +75,8 @@ def stretch(limits: Floats) -> Affine:
 class RGBMapping(PixelTransformer):
     """A transformer from spectra to sRGB colors in [0, 1]."""
 
+    _small_algebra = True
+
     def output_bands(self, bands: Bands) -> Bands:
         return Bands.named(RGB)
 

@@ -20,11 +20,10 @@ def _loadings(model: Any) -> tuple[Floats | None, Bands | None]:
     """Return the components of the last step of `model` as rows, and the bands that it knows."""
     step = CompiledPipeline(model)._steps[-1]
     bands = Bands(**step.bands_in_) if hasattr(step, "bands_in_") else None
-    for name in ("components_", "x_loadings_", "scalings_"):  # the last two are columns
-        if hasattr(step, name):
-            return np.asarray(getattr(step, name)).transpose(
-                (0, 1) if name[0] == "c" else (1, 0)
-            ), bands
+    if hasattr(step, "components_"):
+        return np.asarray(step.components_), bands
+    if (columns := getattr(step, "x_loadings_", getattr(step, "scalings_", None))) is not None:
+        return np.asarray(columns).T, bands  # of PLS or LDA
     if (inner := getattr(step, "transformer_", getattr(step, "projector_", None))) is None:
         return None, bands
     loadings, own = _loadings(inner)
@@ -33,7 +32,7 @@ def _loadings(model: Any) -> tuple[Floats | None, Bands | None]:
     return loadings, own or bands
 
 
-def _new_axes(n_kinds: int, n_components: int) -> Array:
+def new_axes(n_kinds: int, n_components: int) -> Array:
     """Return ``(n_kinds, n_components)`` axes in rows of four, each loading under its image."""
     import matplotlib.pyplot as plt
 
@@ -129,7 +128,7 @@ def plot_components(
         raise ValueError(
             f"axes holds {np.size(axes)} axes; this plot needs {shape[0]} x {shape[1]}."
         )
-    grid = _new_axes(*shape) if axes is None else np.reshape(axes, shape)
+    grid = new_axes(*shape) if axes is None else np.reshape(axes, shape)
     for index, column in enumerate(grid.T):
         named = names is not None and names.dtype.kind in "OU"
         title = names[index] if names is not None and named else f"Component {index + 1}"

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skhyper._core import Array, Cube, Floats, Spectra, valid_pixels
 
-from ._axes import as_grid, axes_or_new, show, strides
+from ._axes import as_grid, axes_or_new, show, strides, with_bands
 from ._color import as_colors
 from ._component_rgb import ComponentRGB
 from ._envelopes import FixedEnvelopes
@@ -28,7 +28,7 @@ def visible_part(X: Cube, max_size: int | None, caller: str) -> tuple[Any, Any]:
     visible = image[strides(image.shape, max_size)]
     if getattr(visible, "chunks", None) is not None and visible.nbytes <= _COMPUTED_BYTES:
         visible = visible.compute()  # once, and not again for each fit and transform
-    return image, visible if visible.ndim == 3 else visible.expand_dims("band", axis=-1)
+    return image, with_bands(visible, 2)
 
 
 def own_colors(spectra: Spectra) -> Floats | None:
@@ -66,10 +66,8 @@ def _default_mapping(image: Any) -> Any:
     # A band with few values would make the other bands' pixels missing too.
     counts = np.isfinite(pixels).sum(axis=0)
     usable = bands.good & (counts >= counts[bands.good].max(initial=0) / 2)
-    if not usable.any():
-        raise ValueError("X flags all its bands as bad, so there is nothing to draw.")
-    if counts[usable].min() < min(SAMPLE_SIZE // 8, grid.n_pixels):  # the grid missed most of them
-        pixels = sample_pixels(Spectra.of(image).using(usable))
+    if counts[usable].min(initial=SAMPLE_SIZE) < min(SAMPLE_SIZE // 8, grid.n_pixels):
+        pixels = sample_pixels(Spectra.of(image).using(usable))  # the grid holds too few
     table = bands.flagged(usable).label(pixels).assign_attrs(units=grid.attrs.get("units"))
     if bands.wavelengths is None or bands.units != "nm" or unseen_primaries(bands.axis[usable]):
         return (FixedEnvelopes(limits="joint") if usable.sum() == 1 else ComponentRGB()).fit(table)

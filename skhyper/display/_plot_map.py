@@ -142,13 +142,9 @@ def plot_map(
             )
         grid = Spectra.of(below)
     given = given_legend(class_names, class_colors)
-    flat, are_classes = read_map(visible, grid, given, background, kind)
-    shape = visible.shape
-    labels = (
-        flat
-        if grid is None
-        else Labels(flat.values.reshape(shape), flat.known.reshape(shape), flat.legend)
-    )
+    labels, are_classes = read_map(visible, grid, given, background, kind)
+    values, known = (one.reshape(visible.shape) for one in (labels.values, labels.known))
+    labels = labels if grid is None else Labels(values, known, labels.legend)
 
     ax = axes_or_new(ax, (7.6, 4.8) if legend and are_classes else None)
     if over is not None:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from skhyper._core import Array, Cube, Ints, Labels, Legend, Spectra, check_number
 
-from ._axes import as_grid, axes_or_new, quantity, set_plain_text, strides
+from ._axes import as_grid, axes_or_new, quantity, set_plain_text, strides, with_bands
 from ._plot_image import own_colors, plot_image
 from ._plot_map import draw_classes, draw_scores, read_map
 
@@ -110,7 +110,7 @@ def plot_video(
         return out
 
     ax = axes_or_new(ax, (8, float(np.clip(8 * shape[0] / shape[1], 2, 10))))
-    if visible.ndim == 3 or (visible.shape[3] == 1 and mapping is None):
+    if visible.shape[3:] in ((), (1,)) and mapping is None:
         maps = visible if visible.ndim == 3 else visible[..., 0]
         labels, are_classes = read_map(maps, None, Legend(), "auto", "auto")
         labels = Labels(sheet(labels.values, 0), sheet(labels.known, False), labels.legend)
@@ -119,14 +119,13 @@ def plot_video(
         else:
             draw_scores(ax, labels, labels.values, quantity(maps, ""), cmap=cmap)
     else:
-        spectra = Spectra.of(visible)
+        spectra = Spectra.of(with_bands(visible, 3))
         colors = own_colors(spectra) if mapping is None else None
-        values = (spectra.read() if colors is None else colors).reshape(visible.shape)
+        values = (spectra.read() if colors is None else colors).reshape(*spectra.shape, -1)
         coords = {name: ("band", *coord) for name, coord in spectra.bands.coords.items()}
         image = xr.DataArray(sheet(values, np.nan), coords, ("row", "col", "band"))
-        plot_image(
-            image.assign_attrs(units=spectra.attrs.get("units")), mapping, max_size=None, ax=ax
-        )
+        image.attrs["units"] = spectra.attrs.get("units")
+        plot_image(image, mapping, max_size=None, ax=ax)
     for (top, left), frame in zip(corners, chosen, strict=True):
         label = ax.text(
             left + (width - 1) / 2, top - 0.5, "", ha="center", va="bottom", size="small"

@@ -3,15 +3,44 @@
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
+from scipy.spatial.distance import pdist
 from scipy.stats import entropy
 from skimage.color import rgb2lab
-from sklearn.metrics import euclidean_distances
 
-from skhyper._core import Cube, Labels, Spectra, check_number, valid_pixels
+from skhyper._core import Cube, Floats, Labels, Spectra, check_number, valid_pixels
 
 from ._classes import sample_classes
 from ._color import as_colors
+
+_ROWS_AT_ONCE = 128
+
+
+def distance_statistics(spectra: Floats, colors: Floats) -> tuple[float, float]:
+    """Return the correlation of the pairwise distances of two tables, and the second's mean.
+
+    SciPy's `pdist` and scikit-learn's `euclidean_distances` take from 1.2 to 6 times as long.
+    """
+    factors = []
+    for points in (spectra, colors):
+        # One product gives |a|^2 - 2 a.b + |b|^2; a shift to the first point keeps it accurate.
+        shifted = points.astype(np.float64) - points[0]
+        norms, ones = (shifted**2).sum(axis=1), np.ones(len(points))
+        factors.append([np.c_[shifted, norms, ones], np.c_[-2 * shifted, ones, norms]])
+    sums, products = np.zeros(2), np.zeros((2, 2))
+    for first in range(0, len(spectra), _ROWS_AT_ONCE):
+        stop = min(first + _ROWS_AT_ONCE, len(spectra))
+        block = np.empty((2, stop - first, stop))
+        for (left, right), out in zip(factors, block, strict=True):
+            np.matmul(left[first:stop], right[:stop].T, out=out)
+        block[:, :, first:] *= np.tri(stop - first, k=-1)  # each pair once
+        distances = np.sqrt(np.abs(block, out=block), out=block).reshape(2, -1)
+        sums += distances.sum(axis=1)
+        products += [[a @ b for b in distances] for a in distances]
+    n_pairs = max(len(spectra) * (len(spectra) - 1) // 2, 1)
+    scatter = products - np.outer(sums, sums) / n_pairs
+    varies = (scatter.diagonal() > 1e-12 * products.diagonal()).all()
+    correlation = scatter[0, 1] / np.sqrt(scatter.diagonal().prod()) if varies else np.nan
+    return float(correlation), float(sums[1] / n_pairs)
 
 
 def display_quality(
@@ -28,7 +57,7 @@ def display_quality(
     labels : array-like of shape (...), optional
         The class of each pixel. Unlabeled pixels are left out.
     n_pixels : int, default=2000
-        How many pixels to draw for the pairwise distances; time and memory grow with its square.
+        How many pixels to draw for the pairwise distances; time grows with its square.
     random_state : int, Generator or None, default=0
         Seeds that draw.
 
@@ -72,17 +101,14 @@ def display_quality(
     rng = np.random.default_rng(random_state)
     drawn = np.sort(rng.choice(shown, min(n_pixels, len(shown)), replace=False))
     pixels = spectra.take(drawn)[:, spectra.bands.good]
-    if (valid := valid_pixels(pixels)).sum() < 2:
-        raise ValueError("The image has fewer than two valid pixels with a color.")
-    # Distances from products lose digits far from the origin, so shift to the first spectrum.
-    shifted = pixels[valid].astype(np.float64) - pixels[valid][0]
-    spectral = squareform(euclidean_distances(shifted), checks=False)
-    visual = pdist(rgb2lab(colors[drawn[valid]].astype(np.float64)))
-    varies = all(np.ptp(one) > 1e-6 * one.max() for one in (spectral, visual))
+    if not (valid := valid_pixels(pixels)).any():
+        raise spectra.using(spectra.bands.good).no_valid_pixels()
+    lab = rgb2lab(colors[drawn[valid]].astype(np.float64))
+    correlation, separability = distance_statistics(pixels[valid], lab)
     levels = np.rint(255 * colors[shown]).astype(np.uint8)
     quality = {
-        "distance_correlation": float(np.corrcoef(spectral, visual)[0, 1]) if varies else np.nan,
-        "separability": float(visual.mean()),
+        "distance_correlation": correlation,
+        "separability": separability,
         "entropy": float(np.mean([entropy(np.bincount(level), base=2) for level in levels.T])),
     }
     if labels is not None:

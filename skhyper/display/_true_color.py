@@ -28,11 +28,7 @@ def true_color_weights(wavelengths: Floats) -> Floats:
     centers, index, repeats = np.unique(wavelengths, return_inverse=True, return_counts=True)
     # Interpolating linearly shares the response at each nanometer between the two nearest bands.
     position = np.interp(grid, centers, np.arange(len(centers)))
-    below = position.astype(np.intp)
-    share = (position - below)[:, None]
-    weights = np.zeros((len(centers) + 1, 3))
-    np.add.at(weights, below, (1 - share) * response)
-    np.add.at(weights, below + 1, share * response)
+    weights = np.maximum(1 - np.abs(position - np.arange(len(centers))[:, None]), 0) @ response
     return np.asarray(weights[index] / repeats[index, None] / response.sum(axis=0))
 
 

@@ -1,7 +1,10 @@
+import pickle
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
 from skimage.color import rgb2lab
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.decomposition import PCA, KernelPCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.pipeline import make_pipeline
@@ -121,6 +124,27 @@ def test_hot_pixels_do_not_dull_the_rest():
     hot[[7, 70, 700, 1700], [0, 3, 5, 8]] = 65535
     quality = display_quality(X, ComponentRGB().fit(hot).transform(X))
     assert quality["distance_correlation"] > 0.98
+
+
+def test_a_users_own_projector_runs_on_blocks():
+    class Leading(TransformerMixin, BaseEstimator):
+        def fit(self, X, y=None):
+            return self
+
+        def transform(self, X):
+            return X[:, :3]
+
+    X = clusters()[0].reshape(10, 20, 9)
+    rgb = ComponentRGB(Leading(), space="rgb").fit_transform(X)
+    assert abs(np.corrcoef(rgb[..., 1].ravel(), X[..., 1].ravel())[0, 1]) > 0.99
+
+
+@pytest.mark.parametrize("projector", [None, PCA(3), sh.CLDA()], ids=repr)
+def test_a_pickle_holds_plain_data_and_gives_the_same_colors(projector):
+    X, y = clusters()
+    stored = pickle.dumps(mapping := ComponentRGB(projector).fit(X, y))
+    assert b"skhyper._core" not in stored
+    np.testing.assert_array_equal(pickle.loads(stored).transform(X), mapping.transform(X))
 
 
 def test_a_spatial_projector_is_refused():

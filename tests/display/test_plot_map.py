@@ -46,6 +46,17 @@ def test_a_class_keeps_its_color_when_others_are_absent():
     )
 
 
+def test_large_named_labels_keep_their_colors_and_many_labels_do_not_share_one():
+    names = {11: "water", 41: "forest", 82: "crops"}
+    some, every = (plot_map([row], class_names=names) for row in ([82], [11, 41, 82]))
+    np.testing.assert_array_equal(picture(some)[0, 0], picture(every)[0, 2])
+    assert len(np.unique(picture(plot_map([range(1, 100)], kind="labels"))[0], axis=0)) == 99
+
+
+def test_fractions_that_are_declared_labels_keep_their_names():
+    assert legend(plot_map([[0.5, 1.0]], kind="labels")) == ["0.5", "1"]
+
+
 def test_string_labels_take_the_colors_of_their_numbers():
     names = ["Unlabeled", "oak", "elm"]
     np.testing.assert_array_equal(

@@ -41,6 +41,11 @@ def test_maps_get_a_color_bar_and_titles_stay_text(video):
     assert len(drawn(maps.values).texts) == 6
 
 
+def test_maps_take_a_mapping(video):
+    picture = drawn(video.values[..., 3], FixedEnvelopes(), frames=[0]).images[0].get_array()
+    assert np.ptp(picture[-12:, :, :3], axis=2).max() == 0 < np.ptp(picture[-12:, :, 0])
+
+
 def test_bad_input_is_named(video):
     with pytest.raises(ValueError, match="plot_image for one frame"):
         drawn(video[0])

@@ -136,6 +136,20 @@ def test_only_the_visible_bands_count():
     np.testing.assert_array_equal(TrueColor(wavelengths=WAVELENGTHS).fit_transform(X), expected)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_short_visible_run_equals_the_whole_product_in_memory_and_in_a_file(tmp_path, dtype):
+    values = np.random.default_rng(0).random((5, 6, 90)).astype(dtype)
+    values[0, 0], values[1, 1, 20], values[2, 2, 80] = 0, np.inf, np.nan
+    X = sh.as_spectra(values, wavelengths=np.linspace(200, 2400, 90))
+    mapping = TrueColor().fit(X)
+    linear = np.nan_to_num(values, posinf=0) @ mapping.components_.T
+    expected = map_pixels(Spectra.of(linear), Encode("linear"))
+    expected[[0, 1], [0, 1]] = np.nan
+    sh.write_envi(tmp_path / "a.hdr", X)
+    for image in (X, X.chunk(row=2), sh.read_envi(tmp_path / "a.hdr")):
+        np.testing.assert_allclose(mapping.transform(image), expected, atol=1e-5)
+
+
 def test_vegetation_is_green(pines):
     cube, labels = pines
     red, green, blue = TrueColor().fit_transform(cube).values[labels == 14].mean(axis=0)
