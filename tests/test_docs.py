@@ -15,6 +15,8 @@ PAGES = [
 ]
 
 
+# Several classes of Indian Pines lie in one field each, of which the splitter rightly warns.
+@pytest.mark.filterwarnings("ignore:The classes .* lie mostly in one region")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_of_a_page_runs_without_warnings(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

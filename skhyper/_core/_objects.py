@@ -124,7 +124,7 @@ class Objects:
         return np.flatnonzero(values[self.positions] != np.repeat(values[self.firsts], self.sizes))
 
     def table(self, spectra: Spectra, values: Floats, sources: Ints, synthetic: Bools) -> Cube:
-        """Return `values` as a table of the input's kind, each row labeled as its pixel in `sources`.
+        """Return `values` as a table of the input's kind, labeled as the pixels in `sources`.
 
         A `synthetic` row has only the labels that hold for its whole object. Others, and positions,
         are NaN there, and are dropped if no row has them.

@@ -240,9 +240,9 @@ class _OnImage(Spatial):
 class SpatialTransformer(PixelTransformer, auto_wrap_output_keys=None):
     """The base of a transformer whose output at a pixel depends on the pixels around it.
 
-    Write `transform_image` in plain NumPy, and set `reach`. The step then takes images, video, files
-    and Dask arrays in strips, and tables from `labeled_pixels`, so it can stand in a pipeline before
-    a classifier.
+    Write `transform_image` in plain NumPy, and set `reach`. The step then takes images, video,
+    files and Dask arrays in strips, and tables from `labeled_pixels`, so it can stand in a
+    pipeline before a classifier.
 
     Attributes
     ----------
@@ -313,7 +313,8 @@ class SpatialTransformer(PixelTransformer, auto_wrap_output_keys=None):
         reach = n_rows if self.reach is None else max(self.reach, _FEWEST_FIT_LINES)
         top, bottom = frame * n_rows + np.clip([row - reach, row + reach + 1], 0, n_rows)
         lines = image.read(top * n_cols, bottom * n_cols).reshape(-1, n_cols, image.n_bands)
-        return _OnImage(self.transform_image, None, 1).apply(lines[..., self.used_bands_]).shape[2]
+        result = _OnImage(self.transform_image, None, 1).apply(lines[..., self.used_bands_])
+        return int(result.shape[2])
 
     def _add_to(self, plan: Plan, method: str, stage: Stage) -> None:
         if plan.spectra.is_table:

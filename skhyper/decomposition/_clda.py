@@ -27,7 +27,7 @@ Product = Callable[[Floats], Floats]
 
 
 def _whitening(moments: Moments, shrinkage: float, n_bands: int) -> tuple[Product, Product]:
-    """Return the products with Z' and Z, where ``Z Z'`` inverts the shrunk covariance of a class."""
+    """Return the products with Z' and Z, where ``Z Z'`` inverts the shrunk class covariance."""
     within = moments.within(unbiased=False)
     trace = within.diagonal.sum()
     ridge = shrinkage * trace / n_bands

@@ -1,6 +1,6 @@
 """Noise-adjusted principal components, also known as the minimum noise fraction."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -114,7 +114,7 @@ class NAPCA(MomentsEstimator, PixelTransformer):
     0
     """
 
-    _solved = (
+    _solved: ClassVar[tuple[str, ...]] = (
         *("rank_", "mean_", "noise_method_", "noise_variances_", "eigenvalues_"),
         *("n_components_", "components_", "patterns_"),
     )

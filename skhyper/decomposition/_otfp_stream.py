@@ -173,7 +173,8 @@ class Stream:
             "model": model and Subspace(**model),
         }
         rows = {name: tuple(Rows(*rows) for rows in state[name]) for name in ("waiting", "pool")}
-        return cls(**{one.name: state[one.name] for one in fields(cls)} | parts | rows)
+        values: dict[str, Any] = {one.name: state[one.name] for one in fields(cls)} | parts | rows
+        return cls(**values)
 
     def add(self, spectra: Spectra) -> "Stream":
         """Take in the next pixels."""

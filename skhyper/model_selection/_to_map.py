@@ -80,7 +80,8 @@ def to_map(X: Cube, values: ArrayLike) -> Cube:
         )
     if np.ndim(values) not in (1, 2) or np.shape(values)[0] != len(rows):
         raise ValueError(
-            f"values has the shape {np.shape(values)}; give one for each of the {len(rows)} rows of X."
+            f"values has the shape {np.shape(values)}; give one for each of the {len(rows)} "
+            "rows of X."
         )
     images, frames = (
         0 * rows if (one := table.coord(name)) is None else one for name in ("image", "frame")

@@ -114,10 +114,10 @@ def compile_pipeline(fitted: Any) -> CompiledPipeline:
 
     Runs of affine steps (SavGol, resampling, calibration by band, projectors, and scikit-learn's
     scalers, PCA, PLS and linear models) become one small matrix, and so does EMSC or MSC among
-    them, up to one division a pixel. An RBF `SVC` predicts through matrix products. Any other
-    pixelwise step runs as it is, on each block while that is in cache, and a spatial step on
-    strips of the image. `predict_map` does all this unasked; compile once to save its millisecond of
-    set-up at every call, as for a line camera.
+    them, up to one division a pixel. An RBF `SVC` predicts through matrix products, and
+    forests and boosted trees through flat arrays. Any other known step runs as it is, on each block
+    while that is in cache, and a spatial step on strips of the image. `predict_map` does all this
+    unasked; compile once to save its set-up at every call, as for a line camera.
 
     Parameters
     ----------

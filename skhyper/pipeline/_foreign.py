@@ -37,7 +37,7 @@ def _warning_filters_kept() -> Iterator[None]:
             _filters["calls"] -= 1
             if not _filters["calls"]:
                 warnings.filters, content = _filters["saved"]
-                warnings.filters[:] = content  # type: ignore[index]
+                warnings.filters[:] = content
 
 
 def as_input(estimator: Any, pixels: Array) -> Any:
@@ -146,7 +146,7 @@ class Caller:
         good = self.bands.good
         valid = valid_pixels(values if good.all() else values[:, good])
         if self.gaps and not valid.all():
-            some = np.isfinite(values[:, good]).any(axis=1)
+            some = np.asarray(np.isfinite(values[:, good]).any(axis=1))
             if (some != valid).any():
                 if self._takes_gaps is None:
                     self._takes_gaps = takes_gaps(self.step)

@@ -37,7 +37,7 @@ _WHOLE_VALUES = 2**26
 
 
 def _targets(spectra: Spectra, y: Any, inner: Any) -> tuple[Array | None, Bools]:
-    """Return y with one row for each pixel, which may have several columns, and where it is known."""
+    """Return y with a row for each pixel, perhaps of several columns, and where it is known."""
     everywhere = np.ones(spectra.n_pixels, bool)
     if y is None:
         return None, everywhere

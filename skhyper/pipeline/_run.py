@@ -97,7 +97,7 @@ def _add_blockwise(
     step, exact = steps[0], not plan.stages and plan.spectra.data.dtype.kind != "f"
     caller = Caller(step, plan.bands, exact=exact, gaps=not vouched)
     count, result = 1, None if n_outputs is None else np.empty((0, n_outputs))
-    pixels, positions = plan.sample() if result is None else ((), ())
+    pixels, positions = plan.sample() if result is None else (result, np.empty(0, np.intp))
     if len(pixels):  # only a call tells the shape of the result
         places = {name: plan.spectra.position(name, positions) for name in ("row", "col")}
         result = caller.table(np.array(pixels), lambda table: plan.bands.label(table, **places))
@@ -283,7 +283,7 @@ def _inside(spectra: Spectra, options: Options, ids: Array | None) -> Bools | No
         ids = Labels.objects(options.objects, spectra)
     if ids is None or spectra.is_table:
         return inside
-    return ids != 0 if inside is None else inside & (ids != 0)
+    return np.asarray(ids != 0 if inside is None else inside & (ids != 0))
 
 
 def run(

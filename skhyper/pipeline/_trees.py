@@ -68,7 +68,7 @@ def trees_of(model: Any) -> Iterator[Tree]:
 
 
 def learned_missing(one: Tree) -> bool:
-    """Tell whether a tree was grown on missing values; else NaN takes the larger side of a split."""
+    """Tell whether a tree was grown on missing values; else NaN takes a split's larger side."""
     left, right = one.sizes[one.left], one.sizes[one.right]
     return bool((np.where(one.missing_left, left < right, left > right) & (one.left > 0)).any())
 
@@ -224,7 +224,7 @@ class Trees(Stage):
 
     def __call__(self, block: Block, out: Array) -> None:
         values = block.values.astype(np.float32, copy=False) if self.single else block.values
-        missing = ~valid_pixels(values)
+        missing: Any = ~valid_pixels(values)
         if gaps := bool(missing.any()):
             known = np.isfinite(values)
             if "gaps" not in self._built:
@@ -288,7 +288,7 @@ def tree_stage(model: Any, method: str, good: Bools) -> Stage | None:
         return None
     trees = list(trees_of(model))
     if two := classifies and not is_forest and len(start) == 1:
-        # The one score is the second class's lead. At 0 the two kinds of boosting choose differently.
+        # The one score is the second class's lead. At 0 the two kinds of boosting differ.
         start = np.array([-np.finfo(float).tiny * (kind in _BOOSTED), *start])
         trees = [one._replace(column=1) for one in trees]
     stage: Stage = Trees(trees, start, len(trees) if is_forest else 1, kind not in _BINNED, good)

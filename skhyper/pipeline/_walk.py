@@ -90,7 +90,7 @@ def _estimators_in(value: Any) -> Iterator[Any]:
         isinstance(value, np.ndarray) and value.dtype == object
     ):
         items = value.values() if isinstance(value, dict) else value
-        for item in np.ravel(value) if hasattr(value, "dtype") else items:
+        for item in value.ravel() if isinstance(value, np.ndarray) else items:
             yield from _estimators_in(item)
     elif hasattr(type(value), "fit") or hasattr(type(value), "predict_proba"):
         yield value

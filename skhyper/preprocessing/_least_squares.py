@@ -8,8 +8,8 @@ from skhyper._core import Affine, Array, Block, Floats, Ints, Stage, kernel, lan
 
 _LOW_GAIN = (
     "{count} pixels have a gain under min_gain, as dark, flat or foreign spectra do. They are left "
-    "unscaled, with their baseline removed. If these are most pixels, the reference may be in other "
-    "units than X."
+    "unscaled, with their baseline removed. If these are most pixels, the reference may be in "
+    "other units than X."
 )
 
 

@@ -155,7 +155,7 @@ class EdgePreservingFilter(SpatialTransformer):
         self.detail = detail
 
     @property
-    def reach(self) -> int:  # type: ignore[override]
+    def reach(self) -> int:
         """How many pixels away a value can still change the output."""
         return reach(self.sigma_space)
 
