@@ -1,7 +1,6 @@
 """Describe each class as a cloud of spectra, and measure how far a pixel lies from the nearest."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -22,8 +21,9 @@ from skhyper._core import (
 )
 from skhyper._core.lanes import add_scaled, load, store
 
-# With the brightness, and the gain of an EMSC that is folded in, they fill two vectors of 16.
-_N_SCORES, _N_STRETCHES, _PADDED = 14, 15, 16
+# With the brightness, and the gain of an EMSC that is folded in, they fill one vector of 16.
+_N_SCORES, _N_STRETCHES, _PADDED = 11, 3, 16
+_WIDTH = 1 + _N_SCORES + _N_STRETCHES
 _PIXELS_PER_CLASS = 8192
 _RESIDUAL_WEIGHT = 0.2  # of known material it is mostly noise, which would drown the scores
 _PRIOR_PIXELS = 5  # the pooled covariance counts in each class's own as so many pixels
@@ -33,71 +33,59 @@ _ROUNDING = 1e-5  # of a spectrum's length: no smaller difference counts, as flo
 
 @kernel
 def _distances(
-    projected: Floats,
-    darkest: float,
-    whiteners: Floats,
-    offsets: Floats,
-    residual_mean: Floats,
-    step: int,
-    enough: float,
-    out: Floats,
+    features: Floats, scales: Floats, whiteners: Floats, step: int, enough: float, out: Floats
 ) -> None:
-    """Write the squared distance to the nearest class, or to any within `enough`."""
-    real = projected.dtype.type
-    n_classes, n_scores = whiteners.shape[:2]
-    scores, whitened = np.zeros(_PADDED, projected.dtype), np.empty(_PADDED, projected.dtype)
+    """Write the squared distance to the nearest class, or to any within `enough`.
+
+    `scales` is from `_scales`, and the last row of each class's whitener is its offset.
+    """
+    n_classes, n_pixels = len(whiteners), len(features)
+    whitened, zeros = np.zeros(_PADDED, features.dtype), np.zeros(_PADDED, features.dtype)
     nearest = 0
-    for pixel in range(len(projected)):
-        level, factor = projected[pixel, 0], real(1)
-        if np.isnan(level):
-            out[pixel] = np.nan
-            continue
-        if darkest > 0:
-            level = max(level, real(0)) + real(darkest)
-            level, factor = np.log(level), real(1) / np.sqrt(level)
-        for score in range(n_scores):
-            scores[score] = projected[pixel, score] * factor
-        scores[0], residual = level, real(0)
-        for stretch in range(len(residual_mean)):
-            value = projected[pixel, np.uintp(n_scores + stretch)] * factor - residual_mean[stretch]
-            residual += value * value
-        least, label = real(np.inf), nearest  # a pixel is most often of its neighbor's class
-        for _ in range(n_classes):
-            for column in range(0, _PADDED, step):
-                sums = load(offsets, label * _PADDED + column)
-                for score in range(n_scores):
-                    row = load(whiteners, (label * n_scores + score) * _PADDED + column)
-                    sums = add_scaled(sums, row, scores, score)
-                store(whitened, column, sums)
-            distance = residual
-            for column in range(len(whitened)):
+    for pixel in range(n_pixels):
+        out[pixel] = least = features[pixel, 0] + np.inf  # NaN for a missing pixel
+        label = nearest  # a pixel is most often of its neighbor's class
+        for _ in range(n_classes if least == least else 0):
+            for first in range(label * _PADDED**2, label * _PADDED**2 + _PADDED, step):
+                odd = even = load(zeros, 0)  # two sums, so that neither waits for the other
+                for feature in range(1, _WIDTH, 2):
+                    at, place = first + feature * _PADDED, pixel * _WIDTH + feature
+                    odd = add_scaled(odd, load(whiteners, at), features, place)
+                    even = add_scaled(even, load(whiteners, at + _PADDED), features, place + 1)
+                sums = load(whiteners, first + _WIDTH * _PADDED)
+                sums = add_scaled(sums, load(whiteners, first), scales, pixel)
+                sums = add_scaled(sums, odd, scales, n_pixels + pixel)
+                store(whitened, first % _PADDED, add_scaled(sums, even, scales, n_pixels + pixel))
+            distance = zeros[0]
+            for column in range(_PADDED):
                 distance += whitened[column] * whitened[column]
-            if distance < least:
-                least, nearest = distance, label
-            if least <= enough:
+            if distance < out[pixel]:
+                out[pixel], nearest = distance, label
+            if distance <= enough:
                 break
             label = label + 1 if label + 1 < n_classes else 0
-        out[pixel] = least
+
+
+def _scales(brightness: Floats, darkest: float) -> Floats:
+    """Return the feature that stands for each brightness, and the factor of the other features."""
+    if not darkest:
+        return np.array([brightness, np.ones_like(brightness)])
+    level = np.maximum(brightness, 0) + darkest
+    return np.array([np.log(level), 1 / np.sqrt(level)])
 
 
 class _Distance(Stage):
     def __init__(self, clouds: "ClassClouds", enough: float) -> None:
-        n_classes, n_scores = clouds.centers.shape
-        whiteners = np.zeros((n_classes, n_scores, _PADDED))
-        whiteners[..., :n_scores] = clouds.whiteners
-        arrays = (
-            whiteners,
-            -np.einsum("ks,ksp->kp", clouds.centers, whiteners),
-            clouds.residual_mean,
-        )
-        self.arrays = {size: [one.astype(f"f{size}") for one in arrays] for size in (4, 8)}
+        n_classes, width = clouds.centers.shape
+        whiteners = np.zeros((n_classes, _PADDED, _PADDED))
+        whiteners[:, :width, :width] = clouds.whiteners
+        whiteners[:, _WIDTH, :width] = -np.einsum("kf,kfw->kw", clouds.centers, clouds.whiteners)
+        self.whiteners = {size: whiteners.astype(f"f{size}") for size in (4, 8)}
         self.darkest, self.enough = float(clouds.darkest), float(enough)
 
     def __call__(self, block: Block, out: Array) -> None:
-        size = out.dtype.itemsize
-        whiteners, offsets, mean = self.arrays[size]
-        step = lanes.LANE_BYTES // size
-        _distances(block.values, self.darkest, whiteners, offsets, mean, step, self.enough, out)
+        scales, step = _scales(block.values[:, 0], self.darkest), lanes.LANE_BYTES // out.itemsize
+        _distances(block.values, scales, self.whiteners[out.itemsize], step, self.enough, out)
 
 
 def _orthonormal(columns: Floats, *others: Floats) -> Floats:
@@ -109,8 +97,8 @@ def _orthonormal(columns: Floats, *others: Floats) -> Floats:
     return np.asarray(basis[:, lengths > 1e-6])
 
 
-def _filters(pixels: Floats, n_scores: int) -> tuple[Floats, Floats, Floats, float]:
-    """Return the filters of the brightness, scores and stretches, and the scores' rounding error.
+def _filters(pixels: Floats, freedom: int) -> tuple[Floats, Floats, Floats, float]:
+    """Return the filters of the brightness, scores and stretches, and their rounding error.
 
     The last two have the same noise each, and give 0 for the mean spectrum at any brightness.
     """
@@ -123,95 +111,72 @@ def _filters(pixels: Floats, n_scores: int) -> tuple[Floats, Floats, Floats, flo
     brightness *= np.sign(mean @ brightness) or 1
     along = _orthonormal(brightness / noise)
     axes = np.linalg.svd(vectors * np.sqrt(variances) / noise, full_matrices=False)[0]
-    scores = _orthonormal(axes[:, :n_scores], along)
-    stretches = np.eye(_N_STRETCHES)[np.arange(n_bands) * _N_STRETCHES // n_bands]
+    scores = _orthonormal(axes[:, : min(_N_SCORES, freedom // 4)], along)
+    n_stretches = min(_N_STRETCHES, freedom // 8 + 1)
+    stretches = np.eye(n_stretches)[np.arange(n_bands) * n_stretches // n_bands]
     length = np.sqrt(((mean**2 + vectors**2 @ variances) / noise[:, 0] ** 2).sum())
     stretches = _orthonormal(stretches, along, scores)
     return brightness, scores / noise, stretches / noise, _ROUNDING * float(length or 1)
 
 
-def _whitener(covariance: Floats) -> Floats:
-    return np.linalg.inv(np.linalg.cholesky(covariance)).swapaxes(-1, -2)
-
-
 @dataclass(frozen=True)
 class ClassClouds:
-    """A Gaussian for each class in a few scores, and one for all in the residual outside them.
+    """A Gaussian for each class, in a few features that one narrow matrix reads from a spectrum.
 
-    The scores are the brightness and the strongest noise-adjusted components. The residual is what
-    they leave unexplained of the means of 15 stretches of the spectrum. So all is read through one
-    narrow matrix, into which the steps before it fold.
+    The steps before it fold into that matrix. The features are the brightness, the strongest
+    noise-adjusted scores, and the means of some stretches of the spectrum. What the scores do not
+    explain of those means is the residual, which shows material that differs where the training
+    spectra do not vary.
 
     Where the spectra have a positive brightness, its logarithm is taken, and the rest is divided by
     its square root, as photon noise is. Else black would lie close to any class that varies in it.
 
     Attributes
     ----------
-    filters : ndarray of shape (n_bands, n_scores + n_stretches)
+    filters : ndarray of shape (n_bands, n_features)
     darkest : float
-        What is added to the brightness; 0 where the scores are used as they are.
-    centers : ndarray of shape (n_classes, n_scores)
-    whiteners : ndarray of shape (n_classes, n_scores, n_scores)
-    residual_mean : ndarray of shape (n_stretches,)
+        What is added to the brightness; 0 where the features are used as they are.
+    centers : ndarray of shape (n_classes, n_features)
+    whiteners : ndarray of shape (n_classes, n_features, n_features)
     """
 
     filters: Floats
     darkest: float
     centers: Floats
     whiteners: Floats
-    residual_mean: Floats
 
     @classmethod
-    def of(cls, pixels: Floats, labels: Ints, rows: Ints) -> "ClassClouds":
+    def of(cls, table: Floats, labels: Ints, rows: Ints) -> "ClassClouds":
         """Learn from some valid rows of a table, and the class of each pixel."""
-        members = (rows[labels[rows] == label] for label in np.unique(labels[rows]))
-        rows = np.concatenate([own[Spectra.spread(len(own), _PIXELS_PER_CLASS)] for own in members])
+        members = [rows[labels[rows] == label] for label in np.unique(labels[rows])]
+        members = [own[Spectra.spread(len(own), _PIXELS_PER_CLASS)] for own in members]
+        pixels = table[np.concatenate(members)].astype(np.float64)
+        counts, freedom = np.array([len(own) for own in members]), len(pixels) - len(members)
         with single_threaded_blas():
-            return cls._of_table(pixels[rows].astype(np.float64), labels[rows])
+            brightness, scores, stretches, rounding = _filters(pixels, freedom)
+            filters = np.hstack([brightness, scores, stretches])
+            features = pixels @ filters
+        level = features[:, 0]
+        darkest = float(_DARKEST * level.mean())
+        darkest = darkest if darkest > 0 and np.quantile(level, 0.001) > -darkest else 0.0
+        level, factors = _scales(level, darkest)
+        features = np.column_stack([level, features[:, 1:] * factors[:, None]])
+        floors = np.full(filters.shape[1], rounding * np.median(factors))
+        floors[0] = _ROUNDING * (1 if darkest else np.abs(level).mean() or 1)
 
-    @classmethod
-    def _of_table(cls, pixels: Floats, labels: Ints) -> "ClassClouds":
-        _, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-        freedom = len(pixels) - len(counts)
-        brightness, scores, stretches, rounding = _filters(pixels, min(_N_SCORES, freedom // 4))
-        filters = np.hstack([brightness, scores])
-        values, rest = pixels @ filters, pixels @ stretches
-        floors = np.full(values.shape[1], rounding)
-        floors[0] = _ROUNDING * (np.abs(values[:, 0]).mean() or 1)
-        level, darkest = values[:, 0].copy(), _DARKEST * values[:, 0].mean()
-        if darkest > 0 and np.quantile(level, 0.001) > -darkest:
-            level = np.maximum(level, 0) + darkest
-            values, rest = (one / np.sqrt(level[:, None]) for one in (values, rest))
-            floors[:], floors[0] = rounding / np.sqrt(level.mean()), _ROUNDING
-            rounding, level = rounding / np.sqrt(level.mean()), np.log(level)
-        else:
-            darkest = 0.0
-
-        def centered(table: Floats) -> Any:
-            return table - table.mean(axis=0)
-
-        # The floors keep a score that does not vary from explaining anything.
-        design = np.vstack([centered(values), np.diag(floors)])
-        targets = np.vstack([centered(rest), np.zeros((len(floors), rest.shape[1]))])
-        slopes = np.linalg.lstsq(design, targets)[0]
-        residuals = rest - values @ slopes
-        spread = centered(residuals).T @ centered(residuals) / max(len(pixels) - len(floors), 1)
-        ridge = np.trace(spread) / max(len(spread), 1) * _PRIOR_PIXELS / len(pixels) + rounding**2
-        whitener = _whitener(spread + ridge * np.eye(len(spread))) * np.sqrt(_RESIDUAL_WEIGHT)
-
-        values[:, 0] = level
-        members = np.split(values[np.argsort(codes, kind="stable")], np.cumsum(counts)[:-1])
-        scatters = np.array([centered(own).T @ centered(own) for own in members])
+        classes = np.split(features, np.cumsum(counts)[:-1])
+        centers = np.array([own.mean(axis=0) for own in classes])
+        scatters = np.array([apart.T @ apart for apart in map(np.subtract, classes, centers)])
         prior = _PRIOR_PIXELS * scatters.sum(axis=0) / max(freedom, 1)
         covariances = (scatters + prior) / (counts - 1 + _PRIOR_PIXELS)[:, None, None]
-        return cls(
-            np.hstack([filters, (stretches - filters @ slopes) @ whitener]),
-            float(darkest),
-            np.array([own.mean(axis=0) for own in members]),
-            _whitener(covariances + np.diag(floors**2)),
-            residuals.mean(axis=0) @ whitener,
+        # Whitened by Cholesky's factor, each feature gives what those before it do not explain.
+        whiteners = np.linalg.inv(np.linalg.cholesky(covariances + np.diag(floors**2))).swapaxes(
+            1, 2
         )
+        whiteners[..., 1 + scores.shape[1] :] *= np.sqrt(_RESIDUAL_WEIGHT)
+        return cls(filters, darkest, centers, whiteners)
 
     def distance(self, enough: float = -1.0) -> Stage:
         """Return the stage of the squared distance to the nearest class, exact above `enough`."""
-        return Chain([Affine(self.filters), _Distance(self, enough)])
+        padded = np.pad(self.filters, [(0, 0), (0, _WIDTH - self.filters.shape[1])])
+        return Chain([Affine(padded), _Distance(self, enough)])

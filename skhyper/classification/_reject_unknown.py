@@ -114,9 +114,9 @@ class RejectUnknown(MetaEstimatorMixin, SpectralEstimator):
 
     Notes
     -----
-    Each class is a Gaussian in the brightness and 14 noise-adjusted components. As in SIMCA, the
+    Each class is a Gaussian in the brightness and 11 noise-adjusted components. As in SIMCA, a
     residual outside them adds to the distance, for material that differs where the training
-    spectra do not vary.
+    spectra do not vary; it is taken of the mean of each third of the spectrum.
 
     Single pixels vary far more than the means of objects. So for a model that was fitted on
     `object_spectra`, learn the limit on pixels: ``RejectUnknown(FrozenEstimator(model)).fit(X)``.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import _safe_indexing
 
-from skhyper._core import Array, Block, Cube, Floats, Ints, Spectra, Stage, map_pixels, warn
+from skhyper._core import Array, Block, Cube, Floats, Ints, Spectra, Stage, kernel, map_pixels, warn
 from skhyper.model_selection import SpatialBlockKFold
 
 from ._class_clouds import ClassClouds
@@ -31,6 +31,14 @@ class RejectValues(Stage):
         out[~(block.values[:, -1] <= self.limit)] = np.nan
 
 
+@kernel
+def _reject_labels(values: Floats, limit: float, unknown: int, out: Ints) -> None:
+    for pixel in range(len(values)):
+        code, distance = values[pixel, 0] if values.shape[1] > 1 else 0, values[pixel, -1]
+        is_valid = code >= 0 and distance >= 0
+        out[pixel] = (unknown if distance > limit else int(code)) if is_valid else -1
+
+
 class RejectLabels(Stage):
     """Of a class index (0 if there is none) and a distance, give the index, `unknown` or -1."""
 
@@ -40,10 +48,7 @@ class RejectLabels(Stage):
         self.limit, self.unknown = limit, unknown
 
     def __call__(self, block: Block, out: Array) -> None:
-        values = block.values.reshape(len(out), -1)
-        codes, distances = values[:, 0] if values.shape[1] > 1 else 0, values[:, -1]
-        out[:] = np.where(distances > self.limit, self.unknown, codes)
-        out[~(np.minimum(codes, distances) >= 0)] = -1  # NaN too
+        _reject_labels(block.values.reshape(len(out), -1), self.limit, self.unknown, out)
 
 
 def _splits(cv: Any, X: Cube, codes: Ints, groups: Any) -> list[tuple[Ints, Ints]]:
