@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv; only Python 3.11+, pip and make are required.
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := datasets,optuna,scale
+EXTRAS := datasets,geo,hdf,optuna,scale
 
 .PHONY: demo test lint docs benchmark
 

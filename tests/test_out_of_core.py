@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import skhyper as sh
 from skhyper._core import _spectra, _threads
-from skhyper.io._binary import BinaryArray
+from skhyper.io._envi._binary import BinaryArray
 
 SCALING = {"reflectance_scale_factor": 10000, "data_ignore_value": 0}
 SHAPE = (60, 40, 16)
@@ -38,7 +38,11 @@ def pair(request, tmp_path_factory):
     stored, labels = scene(SHAPE)
     path = tmp_path_factory.mktemp("scene") / "scene.hdr"
     sh.write_envi(path, stored, interleave=request.param)
-    return sh.read_envi(path), stored.astype("f4").where(stored != 0) / 10000, labels
+    return (
+        sh.read_envi(path),
+        (stored.astype("f4").where(stored != 0) / 10000).drop_attrs(deep=False),
+        labels,
+    )
 
 
 @pytest.fixture
@@ -123,7 +127,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
 
 def test_an_output_beyond_memory_is_refused_before_the_work(pair, reads, monkeypatch):
     snv = sh.SNV().fit(pair[1])
-    monkeypatch.setattr(_spectra, "_ALWAYS_FITS", 0)
+    monkeypatch.setattr("skhyper._core._memory._ALWAYS_FITS", 0)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**5))
     with pytest.raises(MemoryError, match="chunks="):
         snv.transform(pair[0])

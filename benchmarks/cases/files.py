@@ -56,7 +56,7 @@ def reading(folder, X, interleave, size):
     yield Case(
         "read_envi into memory",
         f"{interleave} {size}",
-        lambda: np.array(sh.read_envi(header)),
+        lambda: sh.read_envi(header).values,
         {
             "SPy": lambda: np.array(spy.open(header).open_memmap()),
             "rasterio": lambda: gdal_read(binary),

@@ -23,6 +23,7 @@ from ._moments_estimator import MomentsEstimator as MomentsEstimator
 from ._moments_estimator import TooFewPixels as TooFewPixels
 from ._objects import Objects as Objects
 from ._origin import Origin as Origin
+from ._place import Place as Place
 from ._plan import Plan as Plan
 from ._predictors import PixelClassifier as PixelClassifier
 from ._predictors import PixelRegressor as PixelRegressor

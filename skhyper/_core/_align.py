@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ._place import Place
 from ._types import Array, Cube
 from .containers import GRID_AXES, is_dataarray, ordered_dims
 
@@ -14,20 +15,43 @@ def _same_grid(ours: Array, theirs: Array) -> bool:
     return bool(np.abs(ours - theirs).max() <= 0.01 * np.abs(np.diff(ours)).min())
 
 
+def _counts_pixels(coord: Array) -> bool:
+    return coord.dtype.kind in "fiu" and coord[0] in (0, 0.5) and bool((np.diff(coord) == 1).all())
+
+
+def _check_grid(values: Any, source: Any, name: str) -> None:
+    """Refuse a DataArray whose place, or else whose coordinates, differ from those of `source`."""
+    ours, theirs = Place.of(values), Place.of(source)
+    fault = None
+    if ours and theirs:
+        dims: Any = Place.dims_of(source)
+        fault = ours.mismatch(theirs, [source.sizes[dim] for dim in dims])
+    settled = (*(Place.dims_of(values) or ()), "line", "sample", "y", "x")
+    for key in sorted(values.coords.keys() & source.coords.keys(), key=str, reverse=True):
+        given, own = values.coords.variables[key], source.coords.variables[key]
+        on_grid = key in values.dims or key in source.dims or key in GRID_AXES
+        if not (on_grid and given.ndim == 1 and given.shape == own.shape) or given is own:
+            continue
+        if key in settled and theirs and (not fault if ours else _counts_pixels(given.values)):
+            continue
+        if not _same_grid(given.values, own.values):
+            fault = f"they differ in their {key!r} coordinate"
+            break
+    if fault:
+        raise ValueError(
+            f"{name} and X lie on different grids: {fault}. Crop and flip both alike, or resample "
+            f"{name} with rioxarray's reproject_match. If they do match pixel by pixel, pass "
+            f"{name}.values."
+        )
+
+
 def _by_name(values: Any, source: Any, name: str) -> Any:
     """Return a DataArray's variable on the dimensions of `source`; None if the names differ."""
     dims = ordered_dims(source)[:-1]
     of_axis = {GRID_AXES[dim]: dim for dim in dims if dim in GRID_AXES}
     own = [dim if dim in dims else of_axis.get(GRID_AXES.get(dim, -1)) for dim in values.dims]
-    for key in values.coords.keys() & source.coords.keys():
-        ours, theirs = values.coords.variables[key], source.coords.variables[key]
-        on_grid = key in values.dims or key in source.dims
-        comparable = on_grid and ours.ndim == 1 and ours.shape == theirs.shape
-        if comparable and ours is not theirs and not _same_grid(ours.values, theirs.values):
-            raise ValueError(
-                f"{name} and X differ in their {key!r} coordinate; bring them onto one grid, as "
-                f"with {name}.reindex_like(X, method='nearest')."
-            )
+    if values.coords or values.attrs:
+        _check_grid(values, source, name)
     if None in own:
         return None
     variable = type(values.variable.to_base_variable())(own, values.values)

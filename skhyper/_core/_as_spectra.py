@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from ._align import align
 from ._bands import Bands
+from ._place import Place
 from ._types import Cube
 from .containers import DIMS, attrs_of, check_frame, is_dataarray, ordered_dims, unpack
 
@@ -24,7 +25,7 @@ def as_spectra(
     array : array-like of shape (..., n_bands)
         ``(pixels, bands)``, ``(rows, cols, bands)`` or ``(frames, rows, cols, bands)``. An array
         is not copied unless it is masked; masked values become NaN. A DataFrame's numeric column
-        labels are its wavelengths, and a DataArray keeps its coordinates.
+        labels are its wavelengths, and a DataArray keeps its coordinates and its place.
     wavelengths : array-like of shape (n_bands,), optional
         Band centers in nm, or in micrometers if all lie under 100. For other units pass a
         DataArray with a ``units`` attribute, such as ``"1/cm"``.
@@ -58,6 +59,8 @@ def as_spectra(
         out: xr.DataArray = array.transpose(*old)
         if old != dims:
             out = out.swap_dims({a: b for a, b in zip(old, dims, strict=True) if a != b})
+            if Place.is_claimed(array) and (place := Place.of(array)):
+                out = place.attach(out)
     else:
         out = xr.DataArray(data, dims=dims).rename(None)
     if wavelengths is not None:

@@ -9,6 +9,7 @@ from ._kernel import kernel, read_only
 from ._memory import scratch
 from ._tiles import SIDE, transpose
 from ._types import Array, Floats, Ints
+from .containers import borrow
 
 # The types that cameras and files have, each with the type that it is read as.
 _TILED = {
@@ -65,7 +66,7 @@ def gather(
         return table
     out, filled = None, 0
     for box in _boxes(data.shape[:-1], start, stop):
-        piece = np.asanyarray(data[box] if bands is None else data[box][..., bands])
+        piece = borrow(data[box] if bands is None else data[box][..., bands])
         n_pixels = piece.size // shape[1]
         as_needed = piece.dtype == dtype and piece.flags.c_contiguous and piece.flags.aligned
         if n_pixels == shape[0] and as_needed and not np.ma.is_masked(piece):

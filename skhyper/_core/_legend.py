@@ -78,6 +78,8 @@ class Legend:
         The value of pixels that a model has rejected.
     """
 
+    # A file's name for a 0 that may or may not be a class, beside another no-data value.
+    OPEN_ZERO: ClassVar[str] = "Class 0 or unlabeled"
     UNKNOWN_NAME: ClassVar[str] = "Unknown"
     UNKNOWN_COLOR: ClassVar[str] = "#ff00ff"
 
@@ -116,6 +118,8 @@ class Legend:
         name = self.names.get(0)
         if name is None:
             return False if self.names else None
+        if name == self.OPEN_ZERO:
+            return None
         if name == "Class 0":  # a writer's placeholder, and a class only beside another fill
             return declares_no_data or None
         return not _NO_CLASS.fullmatch(name.strip().casefold())
@@ -131,8 +135,13 @@ class Legend:
         names, colors, moved = dict(self.names), dict(self.colors), {}
         numbers = {name: label for label, name in reversed(self.names.items())}
         for label, name in other.names.items():
-            if names.get(label) == name:
+            # A writer's placeholder is no name, so the number is all that it has to go by.
+            blanks = f"Class {label}", self.OPEN_ZERO
+            if name in blanks or names.get(label) == name:
                 numbers[name] = label
+                names.setdefault(label, name)
+            elif name not in numbers and names.get(label) in blanks:
+                numbers[name], names[label] = label, name
             elif name not in numbers:
                 numbers[name] = label if label and label not in names else max(names) + 1
                 names[numbers[name]] = name

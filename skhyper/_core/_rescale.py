@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from ._affine import Affine
-from ._kernel import kernel
+from ._decode import borders
+from ._kernel import kernel, read_only
 from ._stages import Block, Stage
 from ._types import Array, Floats, Ints
 
@@ -14,9 +15,11 @@ _REPEATS = 16  # of a single row, for longer loops
 
 
 @kernel
-def _rescale(pixels: Array, shifts: Floats, spans: Floats, rows: Ints, out: Floats) -> None:
+def _rescale(
+    pixels: Array, shifts: Floats, spans: Floats, rows: Ints, level: Any, out: Floats
+) -> bool:
     n_pixels, n_bands = pixels.shape
-    first = 0
+    first, reached = 0, False
     while first < n_pixels:
         # Pixels that take consecutive rows form one long loop, however few their bands.
         stop = first + 1
@@ -25,9 +28,12 @@ def _rescale(pixels: Array, shifts: Floats, spans: Floats, rows: Ints, out: Floa
         source, target = pixels[first:stop].ravel(), out[first:stop].ravel()
         shift, span = shifts[rows[first] :].ravel(), spans[rows[first] :].ravel()
         for index in range((stop - first) * n_bands):
-            value = (out.dtype.type(source[index]) - shift[index]) / span[index]
+            given = out.dtype.type(source[index])
+            value = (given - shift[index]) / span[index]
             target[index] = value if value - value == 0 else np.nan
+            reached |= given >= level
         first = stop
+    return reached
 
 
 @kernel
@@ -64,6 +70,10 @@ class Rescale(Stage):
         return _cycle(block.start, block.stop, len(self.spans) if len(self.spans) > 1 else _REPEATS)
 
     def __call__(self, block: Block, out: Array) -> None:
+        self.fill(block, out)
+
+    def fill(self, block: Block, out: Array, level: float = np.inf) -> bool:
+        """Rescale a block, and tell whether any of its values reaches `level`."""
         if out.dtype not in self._cast:
             shape = (_REPEATS, self.n_outputs) if len(self.spans) == 1 else self.spans.shape
             self._cast[out.dtype] = tuple(
@@ -71,7 +81,17 @@ class Rescale(Stage):
                 for table in (self.shifts, self.spans)
             )
         shifts, spans = self._cast[out.dtype]
-        _rescale(block.values, shifts, spans, self.rows(block), out)
+        rows, top = self.rows(block), block.dtype.type(level)
+        spectra, data = block.spectra, block.spectra.data
+        is_plain = not block.is_read and spectra.packing is None and spectra.cleared is None
+        if is_plain and type(data) is np.ndarray and data.dtype == np.uint16 and data.ndim == 2:
+            # A camera's counts are converted on the way, which saves a fifth of the time.
+            counts = read_only(data[block.start - spectra.offset : block.stop - spectra.offset])
+            reached = _rescale(counts, shifts, spans, rows, top, out)
+            if spectra.border_bands is not None:
+                out[borders(counts, spectra.border_bands)] = np.nan
+            return reached
+        return _rescale(block.values, shifts, spans, rows, top, out)
 
     def absorb(self, after: Affine) -> list[Stage] | None:
         return None if len(self.spans) > 1 else self.as_affine().absorb(after)

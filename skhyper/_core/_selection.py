@@ -7,11 +7,11 @@ import numpy as np
 
 from ._affine import Affine
 from ._gather import writable
+from ._decode import borders
 from ._kernel import kernel
 from ._spectra import clear_bands
 from ._stages import Block, Chain, Stage
 from ._types import Array, Bools, Floats, Ints
-from ._values import borders
 
 
 @kernel

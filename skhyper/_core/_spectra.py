@@ -10,12 +10,14 @@ import numpy as np
 
 from ._align import align
 from ._bands import Bands
+from ._decode import borders, even_pixels
 from ._gather import convert, gather, writable
 from ._kernel import kernel, read_only, valid_pixels
 from ._memory import allocate
+from ._place import Place
 from ._threads import run_parallel
 from ._types import Array, Bools, Cube, Floats, Ints
-from ._values import Packing, border_bands, borders, even_pixels, working_dtype
+from ._values import Packing, border_bands, working_dtype
 from .containers import as_row, attrs_of, is_dask, pack, pixel_coord, unpack
 
 BLOCK_VALUES = 2**19  # two megabytes of float32, which stay in cache from one stage to the next
@@ -378,4 +380,4 @@ class Spectra:
             values = values.reshape(*self.shape, bands.n)
         if bands is self.bands:
             bands = None
-        return pack(self.source, values, bands, same_values=same_values)
+        return Place.refresh(pack(self.source, values, bands, same_values=same_values))

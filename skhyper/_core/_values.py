@@ -1,7 +1,8 @@
-"""The owner of stored values: scales, offsets, no-data and border fills."""
+"""The owner of stored values: scales, offsets, no-data, border fills and saturation."""
 
 import math
-from collections.abc import Mapping
+import numbers
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,8 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._bands import Bands, per_band
-from ._kernel import kernel, read_only
-from ._types import Bools, Floats, Ints
+from ._types import Array, Bools, Floats, Ints
 
 # The names of GDAL (through rioxarray), CF, ENVI and NEON; the first that says anything counts.
 _GAINS = ("scales", "scale_factor", "data_gain_values", "data_reflectance_gain_values")
@@ -20,6 +20,8 @@ _NO_DATA = (
     *("_FillValue", "missing_value", "fill_value", "nodata", "nodatavals"),
     *("data_ignore_value", "Data_Ignore_Value"),
 )
+_CEILINGS = ("ceiling", "saturation", "saturation_value", "saturation_level")
+_BIT_DEPTHS = ("bit_depth", "bitdepth", "bits_per_pixel")
 _FEWEST_BORDER_BANDS = 8
 
 
@@ -30,47 +32,10 @@ def working_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     return np.dtype(np.float32 if small else np.float64)
 
 
-@kernel
-def _even_pixels(values: Floats, bands: Ints, low: float, high: float) -> Ints:
-    """Return the pixels that hold one value, from `low` to `high`, in all of `bands`."""
-    found, count = np.empty(len(values), np.intp), 0
-    for pixel in range(len(values)):
-        level = values[pixel, bands[0]]
-        if low <= level <= high:
-            k = 1
-            while k < len(bands) and values[pixel, bands[k]] == level:
-                k += 1
-            found[count] = pixel
-            count += k == len(bands)
-    return found[:count]
-
-
-def even_pixels(values: Floats, bands: Ints, low: float, high: float) -> Ints:
-    """Return the rows of a table that hold one value, from `low` to `high`, in all of `bands`."""
-    return _even_pixels(read_only(values), bands, low, high)
-
-
 def border_bands(good: Bools) -> Ints | None:
     """Return the bands that tell a border fill; None where they are too few for that."""
     bands = np.flatnonzero(good)
     return bands if len(bands) >= _FEWEST_BORDER_BANDS else None
-
-
-def borders(values: Floats, bands: Ints) -> Ints:
-    """Return the pixels of an image with one and the same value of 0 or less in all `bands`."""
-    return even_pixels(values, bands, -math.inf, 0.0)
-
-
-@kernel
-def _unpack(
-    values: Floats, low: Any, high: Any, gains: Floats, offsets: Floats, divisor: Any
-) -> None:
-    missing = values.dtype.type(np.nan)
-    for pixel in range(len(values)):
-        for band in range(values.shape[1]):
-            value = values[pixel, band]
-            measured = (value * gains[band] + offsets[band]) / divisor
-            values[pixel, band] = missing if (value >= low) & (value <= high) else measured
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +55,9 @@ class Packing:
     """
 
     KEYS: ClassVar[frozenset[str]] = frozenset((*_GAINS, *_OFFSETS, *_DIVISORS, *_NO_DATA))
+
+    # The largest counts of the usual converters.
+    FULL_SCALES: ClassVar[tuple[int, ...]] = tuple(2**n - 1 for n in (8, *range(10, 17)))
 
     gains: Floats
     offsets: Floats
@@ -155,6 +123,8 @@ class Packing:
         offsets = first(_OFFSETS[:3] if set(said) & set(_GAINS[:3]) else _OFFSETS, 0.0)
         if divisor <= 0:
             raise ValueError(f"The reflectance scale factor is {divisor:g}; make it positive.")
+        if (np.abs(gains * divisor - 1) < 1e-6).all():  # one scale, under two names
+            divisor = 1.0
         if said and np.dtype(dtype).kind == "f" and not as_stored:
             raise ValueError(
                 f"X holds floats and still declares a scale or offset ({', '.join(said)}), so it "
@@ -164,7 +134,7 @@ class Packing:
         largest = float(np.finfo(working_dtype(dtype)).max)
         marks = [value for value in cls.no_data_of(attrs) if abs(value) <= largest * (1 + 1e-5)]
         if np.dtype(dtype).kind in "iu":
-            limits = np.iinfo(np.dtype(dtype))
+            limits = np.iinfo(np.dtype(dtype).name)
             marks = [v for v in marks if limits.min <= v <= limits.max and v.is_integer()]
         if not said and not marks:
             return None
@@ -172,22 +142,93 @@ class Packing:
         others = tuple(value for value in marks if value not in readings)
         return cls(gains, offsets, divisor, others, readings, bands.good)
 
+    @property
+    def scales(self) -> bool:
+        """Whether any value changes, beyond becoming missing."""
+        return bool((self.gains != 1).any() or self.offsets.any() or self.divisor != 1)
+
+    @staticmethod
+    def ceiling_of(attrs: Mapping[Any, Any], peak: float) -> float | None:
+        """Return the count at which a header says that its camera saturates, if it says so.
+
+        Binning sums counts, so a bit depth that the counts' `peak` exceeds says nothing.
+        """
+        for key in (*_CEILINGS, *_BIT_DEPTHS):
+            value = attrs.get(key)
+            if isinstance(value, numbers.Real) and (level := float(value)) > 1:
+                if key in _CEILINGS:
+                    return level
+                if level <= 32 and peak <= 2**level - 1:
+                    return float(2**level - 1)
+        return None
+
+    @classmethod
+    def is_clipped(cls, counts: Array, peak: float) -> bool:
+        """Tell whether counts pile up at their `peak`, and that is 2**n - 1."""
+        if peak not in cls.FULL_SCALES:
+            return False
+        return bool(np.count_nonzero(counts == peak) > 2 * np.count_nonzero(counts == peak - 1))
+
     def take(self, index: Any) -> "Packing":
         """Return the packing of some bands, which alone cannot tell a `no_pixel`."""
         gains, offsets = np.atleast_1d(self.gains[index], self.offsets[index])
         return Packing(gains, offsets, self.divisor, self.no_data, (), np.ones(len(gains), bool))
 
+    def _rules(self, kind: Any) -> list[tuple[Any, ...]]:
+        """Return for each no-data value its range, the divisor and NaN, as numbers of a kind."""
+        # Headers print a value such as the lowest float32 with six digits.
+        slack = [abs(value) * 1e-5 * (abs(value) > 1e9) for value in self.no_data]
+        ranges = [(v - s, v + s) for v, s in zip(self.no_data, slack, strict=True)] or [(1, 0)]
+        with np.errstate(over="ignore"):
+            return [tuple(map(kind, (*ends, self.divisor, np.nan))) for ends in ranges]
+
+    def measure(
+        self, read: Callable[[Any], Array], bands: Any, out: Floats, axes: tuple[int, ...]
+    ) -> None:
+        """Fill ``(rows, cols, bands)``, laid out in the order `axes`, with measured values.
+
+        ``read(bands)`` gives the stored numbers of those pixels, for a slice or positions. Other
+        bands are read only where a pixel may be a `no_pixel`.
+        """
+        from ._decode import unpack_cube
+
+        kind, stored = out.dtype.type, read(bands)
+        usable = kind if stored.dtype.name == "float16" else stored.dtype.newbyteorder("=")
+        source = np.require(stored, usable, "A").transpose(axes)
+        source.flags.writeable = False  # one compiled version serves views and copies
+        first, *others = self._rules(kind)
+        gains, offsets = self.gains[bands].astype(kind), self.offsets[bands].astype(kind)
+        unpack_cube(source, axes.index(2), gains, offsets, first, out.transpose(axes))
+        for low, high, *_ in others:
+            out[(stored >= low) & (stored <= high)] = np.nan
+        for value in self.no_pixel if self.good.any() else ():
+            out[self._holding(value, stored, bands, read)] = np.nan
+
+    def _holding(self, value: float, stored: Array, bands: Any, read: Any) -> tuple[Ints, ...]:
+        """Return the pixels with `value` in every good band, looking at as few as will tell."""
+        good = np.flatnonzero(self.good[bands])
+        one = (
+            stored[..., good[len(good) // 2]] == value
+            if len(good)
+            else np.ones(stored.shape[:2], bool)
+        )
+        pixels = np.unravel_index(np.flatnonzero(one), one.shape)
+        if len(pixels[0]):
+            still = (stored[pixels][:, good] == value).all(axis=1)
+            is_whole = isinstance(bands, slice) and len(good) == self.good.sum()
+            if still.any() and not is_whole:
+                still = (read(slice(None))[pixels][:, self.good] == value).all(axis=1)
+            pixels = pixels[0][still], pixels[1][still]
+        return pixels
+
     def apply(self, table: Floats) -> None:
         """Turn a contiguous table of stored numbers, as floats, into measured ones in place."""
+        from ._decode import even_pixels, unpack_table
+
         kind, good = table.dtype.type, np.flatnonzero(self.good)
         for value in self.no_pixel if len(good) else ():
             table[even_pixels(table, good, float(kind(value)), float(kind(value)))] = np.nan
-        with np.errstate(over="ignore"):
-            # Headers print a value such as the lowest float32 with six digits.
-            slack = [abs(value) * 1e-5 * (abs(value) > 1e9) for value in self.no_data]
-            ranges = [(kind(v - s), kind(v + s)) for v, s in zip(self.no_data, slack, strict=True)]
-        for low, high in ranges[1:]:
+        first, *others = self._rules(kind)
+        for low, high, *_ in others:
             table[(table >= low) & (table <= high)] = np.nan
-        low, high = ranges[0] if ranges else (kind(1), kind(0))
-        gains, offsets = self.gains.astype(kind), self.offsets.astype(kind)
-        _unpack(table, low, high, gains, offsets, kind(self.divisor))
+        unpack_table(table, self.gains.astype(kind), self.offsets.astype(kind), first)

@@ -3,11 +3,11 @@
 import os
 import re
 import sys
+from contextvars import ContextVar
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.utils import check_array
 
 from ._bands import BAND_DIMS, NAMES, Bands
 from ._columns import check_columns
@@ -35,6 +35,21 @@ VALUE_ATTRS = frozenset(
 _BAND_ATTRS = re.compile(
     "|".join([*chain(*NAMES.values()), r"Band_\d+", "band_names", "long_name", "wavelength_units"])
 )
+
+# Whether a lazy array may answer with a view of its file, and not with a copy.
+borrowing = ContextVar("borrowing", default=False)
+
+
+def borrow(piece: Any) -> Array:
+    """Return the values of a piece of any array, for a moment's use: they may be a file's own."""
+    if isinstance(piece, np.ndarray):
+        return piece
+    token = borrowing.set(not is_dask(piece))
+    try:
+        values: Array = np.asanyarray(piece)
+        return values
+    finally:
+        borrowing.reset(token)
 
 
 def _is_instance(X: object, module: str, name: str) -> bool:
@@ -106,6 +121,8 @@ def _numeric(X: Any) -> Any:
         raise ValueError(f"X is the path {str(X)!r}; open it first, as with open_cube(path).")
     if _is_instance(X, "xarray", "Dataset"):
         raise ValueError(f"X is a Dataset; pick one of its variables {list(X)}, as in X[name].")
+    from sklearn.utils import check_array  # slower to import than most files are to open
+
     array = check_array(
         X, ensure_all_finite=False, ensure_2d=False, allow_nd=True, ensure_min_samples=0
     )
@@ -121,7 +138,12 @@ def pixel_coord(X: Cube, name: str) -> Any:
     """Return a coordinate of a DataArray or a level of a DataFrame's index, or None."""
     if is_pandas(X):
         return X.index.get_level_values(name) if name in X.index.names else None
-    return X.coords[name] if is_dataarray(X) and name in X.coords else None
+    coord = X.coords[name] if is_dataarray(X) and name in X.coords else None
+    if coord is not None and name in ("row", "col") and "axis" in coord.attrs:
+        from ._place import Place  # which imports this module
+
+        return Place.pixel_numbers(coord)
+    return coord
 
 
 def label_frame(frame: Any, table: "xr.DataArray") -> Any:

@@ -40,7 +40,7 @@ def test_rows_and_columns_are_found_by_name():
 def test_a_map_on_another_grid_is_refused(X):
     model, flipped = sh.CLDA().fit(X, RASTER_LABELS), RASTER_LABELS.sortby("y")
     for call in (model.fit, sh.labeled_pixels, lambda X, y: sh.predict_map(model, X, mask=y)):
-        with pytest.raises(ValueError, match="differ in their 'y' coordinate"):
+        with pytest.raises(ValueError, match=r"different grids.*in their 'y' coordinate"):
             call(X, flipped)
 
 

@@ -100,7 +100,7 @@ def test_outliers_are_exact_and_missing_pixels_stay(path, model):
     image[40, 41] = np.finfo(np.float32).min
     fitted = compress(image, path, model=model)
     restored = open_compressed(path).values
-    assert fitted is model is None or fitted.outlier_indices_.tolist() == [184, 40 * 60 + 41]
+    assert fitted is model is None or fitted.outlier_indices_.tolist() == [184]
     for pixel in [(3, 4), (10, 11), (20, 21), (30, 31), (40, 41)]:
         assert_array_equal(restored[pixel], image[pixel])
     assert_allclose(restored, image, atol=0.1)
@@ -513,12 +513,32 @@ def test_declared_no_data_values_come_back_as_nan(path, form):
     forms = {"array": counts, "dask": counts.chunk(row=7), "stream": [counts[:10], counts[10:]]}
     compress(forms[form], path)
     restored = open_compressed(path)
-    assert_array_equal(restored.isnull(), counts == 0)
+    assert_array_equal(restored.isnull(), (counts == 0).all("band").broadcast_like(counts))
     assert not restored.attrs
 
 
 def test_a_block_in_other_units_is_refused(path):
-    image = scene(20, 30).assign_attrs(reflectance_scale_factor=1)
-    with pytest.raises(ValueError, match="reflectance_scale_factor=100 and the first had 1"):
-        compress([image, (100 * image).assign_attrs(reflectance_scale_factor=100)], path)
+    image = scene(20, 30).assign_attrs(units="1")
+    with pytest.raises(ValueError, match="units='%' and the first had '1'"):
+        compress([image, (100 * image).assign_attrs(units="%")], path)
     assert open_compressed(path).shape == image.shape
+
+
+def test_scaled_counts_come_back_as_measured_values(path):
+    counts = (1000 * scene(20, 30) + 100).astype(np.uint16)
+    compress(counts.assign_coords(data_gain_values=("band", [0.5] * counts.shape[2])), path)
+    assert_allclose(open_compressed(path), counts / 2, atol=10)
+
+
+@pytest.mark.parametrize("chunks", [None, 7])
+def test_an_archive_with_the_scale_and_map_info_of_version_0_1_0(path, chunks):
+    image = scene(20, 30)
+    compress(image.assign_coords(line=("row", np.arange(5, 25)), sample=("col", range(30))), path)
+    file = next(path.glob("data-*/zarr.json"))
+    group = json.loads(file.read_text())
+    info = ["UTM", 1, 1, 500000, 4000000, 2, 2, 33, "North", "WGS-84"]
+    group["attributes"]["attrs"] = {"reflectance_scale_factor": 100, "map_info": info}
+    file.write_text(json.dumps(group))
+    X = pickle.loads(pickle.dumps(open_compressed(path, chunks=chunks)))
+    assert_allclose(X[..., 3:5], image[..., 3:5] / 100, atol=1e-3)
+    assert (X.row[0], X.col[0], "reflectance_scale_factor" in X.attrs) == (3999989, 500001, False)

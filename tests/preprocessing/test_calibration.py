@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import netcdf_file
+from sklearn.pipeline import make_pipeline
 
 import skhyper as sh
 
@@ -67,6 +68,68 @@ def test_the_counts_of_dead_elements_are_not_used():
     with pytest.warns(UserWarning, match="^2 detector elements"):
         out = sh.ReflectanceCalibrator([10, 0, 0, 10]).fit_transform([[2, 0, 999, 8]])
     assert_allclose(out, [[0.2, 0.4, 0.6, 0.8]])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white", "top", "attrs", "options"),
+    [
+        ("u2", 3000, 4095, {}, {}),
+        ("f4", 3000, 16383, {}, {}),
+        ("u2", 3000, 65535, {}, {}),
+        ("u1", 200, 255, {}, {}),
+        ("u2", 3000, 8190, {"ceiling": 8190, "bit_depth": 12}, {}),
+        ("u2", 800, 4095, {"bit_depth": 12}, {}),
+        ("u2", 3000, 3900, {}, {"saturation": 3900}),
+    ],
+)
+def test_saturated_values_are_missing_and_counted(dtype, white, top, attrs, options):
+    scan = sh.as_spectra(np.full((4, 3, 5), white // 2, dtype)).assign_attrs(attrs)
+    step = sh.ReflectanceCalibrator(white, **options).fit(scan)  # a scan with none
+    scan[1, 2, 1:3] = scan[3, 0, 4] = top
+    expected = np.where(scan == top, np.nan, 0.5)
+    with pytest.warns(sh.SkhyperWarning, match="^3 values of X are saturated"):
+        assert_allclose(step.transform(scan), expected)
+    model = sh.compile_pipeline(make_pipeline(step, sh.SavGol(3, 1)).fit(scan[:1]))
+    with pytest.warns(sh.SkhyperWarning, match="^3 values of X are saturated"):
+        assert np.isnan(model.transform(scan)).any("band").sum() == 2
+    assert_allclose(step.set_params(saturation=None).fit_transform(scan), scan / white, rtol=1e-6)
+
+
+def test_a_count_of_4095_is_no_ceiling_where_others_exceed_it():
+    scan = np.full((2, 2, 3), 2000, "u2")
+    scan[0, 0, 0], scan[1, 1] = 4095, [4095, 9000, 10]
+    assert_allclose(sh.ReflectanceCalibrator(3000).fit_transform(scan), scan / 3000, rtol=1e-6)
+    step = sh.ReflectanceCalibrator(3000).fit(scan[:1, 1:])
+    assert_allclose(step.transform(scan[1]), scan[1] / 3000, rtol=1e-6)
+
+
+def test_a_saturated_white_is_dead_and_a_spike_is_left_out():
+    white, scan = np.full((20, 2, 4), 3000, "u2"), np.full((3, 2, 4), 1500, "u2")
+    white[:, 0, 1] = scan[:, 0, 1] = white[7, 1, 2] = 4095
+    with pytest.warns(sh.SkhyperWarning, match="^1 detector.*white is saturated") as caught:
+        assert_allclose(sh.ReflectanceCalibrator(white).fit_transform(scan), 0.5)
+    assert len(caught) == 1
+    with pytest.raises(ValueError, match="saturated throughout"):
+        sh.ReflectanceCalibrator(np.full_like(white, 4095)).fit(scan)
+
+
+@pytest.mark.parametrize("form", ["lines", "one frame", "number"])
+def test_a_white_within_the_noise_of_dark_is_dead(form):
+    rng = np.random.default_rng(0)
+    dark, white = rng.normal(100, 2, (30, 40, 9)), rng.normal(1100, 2, (30, 40, 9))
+    white[:, 1, 4] -= 999
+    dark = {"lines": dark, "one frame": dark[0], "number": 100}[form]
+    step = sh.ReflectanceCalibrator(white, dark)
+    with pytest.warns(sh.SkhyperWarning, match="^1 detector.*noise"):
+        assert_allclose(step.fit_transform(np.full((6, 40, 9), 600.0)), 0.5, atol=0.01)
+
+
+def test_a_bad_band_fills_no_dead_element():
+    X = sh.as_spectra([[2, 500, 0, 8]]).assign_coords(good_band=("band", [1, 0, 1, 1]))
+    with pytest.warns(sh.SkhyperWarning, match="^1 detector"):
+        assert sh.ReflectanceCalibrator([10, 10, 0, 10]).fit_transform(X)[0, 2] == pytest.approx(
+            0.6
+        )
 
 
 def test_a_specim_scan_calibrates_to_finite_reflectance(data_dir):

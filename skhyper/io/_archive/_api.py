@@ -2,17 +2,17 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from sklearn.base import clone
-from xarray.core import indexing
 
-from ..._core import Cube, require
+from ..._core import Cube, Packing, Place, containers, require
 from ...decomposition import OTFPTransformer
+from .._lazy import Chunks, lazy_dataarray
 from ._coordinates import as_dataarray, read_coords, stacked
 from ._lazy_array import ArchiveArray, reading
 from ._store import FOLDER, Store, read_record
@@ -107,7 +107,7 @@ def compress(
 def open_compressed(
     path: str | os.PathLike[str],
     *,
-    chunks: int | Literal["auto"] | Mapping[str, Any] | None = None,
+    chunks: Chunks = None,
 ) -> xr.DataArray:
     """Open an archive from `compress` without decoding its pixels.
 
@@ -146,11 +146,17 @@ def open_compressed(
         dims = [description["dims"][axis] for axis in description["order"]]
         values = ArchiveArray(folder, record["shape"], description["order"], record["parts"])
         coords = read_coords(folder, description, sizes)
-        lazy: Any = indexing.LazilyIndexedArray(values)
-        variable = xr.Variable(dims, indexing.CopyOnWriteArray(lazy), description["attrs"])
-    if chunks is not None:
-        require("dask.array", "scale")
-        if not isinstance(chunks, Mapping):
-            chunks = {next(iter(sizes)): chunks}
-        variable = variable.chunk(dict.fromkeys(sizes, -1) | dict(chunks))
-    return xr.DataArray(variable, coords, name=description["name"])
+        attrs = description["attrs"]
+        if not Packing.KEYS.isdisjoint([*attrs, *coords]):  # 0.1.0 kept numbers with their scale
+            bands = containers.unpack(lazy_dataarray(values, dims, coords, attrs, None))[1]
+            values.packing = Packing.of(attrs, bands, values.dtype, as_stored=True)
+            attrs, coords = (
+                {key: given[key] for key in given if key not in Packing.KEYS}
+                for given in (attrs, coords)
+            )
+    X = lazy_dataarray(values, dims, coords, attrs, chunks, first=next(iter(sizes)))
+    X.name, X.encoding = description["name"], {"_FillValue": np.nan}
+    if "map_info" in attrs and "spatial_ref" not in coords and (place := Place.of(X)):
+        X = place.attach(X.drop_vars(["line", "sample"], errors="ignore"))
+    refreshed: xr.DataArray = Place.refresh(X)
+    return refreshed

@@ -14,7 +14,6 @@ from skhyper._core import Array, Cube, Packing, as_spectra, containers, warn
 from ._store import Store, open_array
 
 _OUTER_DIM = {2: "row", 3: "frame"}
-_UNIT_ATTRS = ("units", "reflectance_scale_factor", "scale_factor", "add_offset")
 
 
 def as_dataarray(X: Cube) -> xr.DataArray:
@@ -85,8 +84,8 @@ class Coordinates:
         self.dims = containers.ordered_dims(X)
         self.shape = tuple(X.sizes[dim] for dim in self.dims)
         self.coords = self._coords(X)
-        self.units = {key: X.attrs.get(key) for key in _UNIT_ATTRS}
-        # No-data values are stored as NaN, so their number no longer means anything.
+        self.units = X.attrs.get("units")
+        # Measured values are stored, so what described the stored numbers no longer holds.
         attrs = {key: value for key, value in X.attrs.items() if key not in Packing.KEYS}
         self.description = {
             "name": None if X.name is None else str(X.name),
@@ -102,6 +101,8 @@ class Coordinates:
     def _coords(self, X: xr.DataArray) -> dict[Any, tuple[tuple[Any, ...], Array]]:
         coords = {}
         for name, coord in X.coords.variables.items():
+            if name in Packing.KEYS:
+                continue
             dims = tuple(dim for dim in self.dims if dim in coord.dims)
             coords[name] = dims, _storable(name, coord.transpose(*dims).values)
         return coords
@@ -116,12 +117,11 @@ class Coordinates:
                 f"{dict(zip(self.dims, self.shape, strict=True))}; blocks may differ only along "
                 "their first dimension."
             )
-        for key, value in self.units.items():
-            if not np.array_equal(np.asarray(X.attrs.get(key)), np.asarray(value)):
-                raise ValueError(
-                    f"A block has {key}={X.attrs.get(key)!r} and the first had {value!r}; bring "
-                    "the blocks to the same units."
-                )
+        if not np.array_equal(np.asarray(X.attrs.get("units")), np.asarray(self.units)):
+            raise ValueError(
+                f"A block has units={X.attrs.get('units')!r} and the first had {self.units!r}; "
+                "bring the blocks to the same units."
+            )
         coords = self._coords(X)
         for name in {**self.coords, **coords}:
             if name not in coords or name not in self.coords:

@@ -12,7 +12,7 @@ import numpy as np
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from ..._core import Array, Floats, Ints, allocate, run_parallel
+from ..._core import Array, Floats, Ints, Packing, allocate, run_parallel
 from ._codebook import CODED, FIRST_EXACT, MISSING, Decoder
 from ._store import open_array
 
@@ -32,6 +32,8 @@ def reading(path: Path) -> Iterator[None]:
 class ArchiveArray(BackendArray):
     """The values of an archive; its axis ``i`` is the stored axis ``order[i]``."""
 
+    packing: Packing | None = None
+
     def __init__(self, folder: Path, stored: list[int], order: list[int], n_parts: int) -> None:
         self.folder, self.stored, self.order, self.n_parts = folder, stored, order, n_parts
         self.shape = tuple(stored[axis] for axis in order)
@@ -50,7 +52,11 @@ class ArchiveArray(BackendArray):
             raise ValueError(f"it claims the shape {tuple(stored)} for {n_bands} bands")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.folder, self.stored, self.order, self.n_parts)
+        return (
+            type(self),
+            (self.folder, self.stored, self.order, self.n_parts),
+            {"packing": self.packing},
+        )
 
     def __deepcopy__(self, memo: object) -> "ArchiveArray":
         return self
@@ -110,6 +116,8 @@ class ArchiveArray(BackendArray):
             slots = states[states >= FIRST_EXACT].astype(np.intp) - FIRST_EXACT
             if len(slots):
                 own[states >= FIRST_EXACT] = self._exact_rows(slots)[:, bands]
+            if self.packing is not None:
+                self.packing.take(bands).apply(own)
 
         if out.size:
             run_parallel(work, list(self._runs(pixels)))

@@ -1,13 +1,13 @@
 """Fill an archive, from a whole array or from the blocks of a stream."""
 
 import math
-import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from ..._core import Floats, Spectra, single_threaded_blas
+from ..._core import Floats, Spectra, single_threaded_blas, warn
 from ...decomposition import OTFPTransformer
 from ._codebook import FIRST_EXACT, Codebook, Encoded
 from ._coordinates import Coordinates
@@ -66,14 +66,13 @@ class Writer:
         self.store.commit((self.n_pixels // math.prod(shape[1:-1]), *shape[1:]), self.n_parts)
         if not self.has_warned and self.n_incomplete > max(self.n_pixels // 4, 100):
             self.has_warned = True
-            warnings.warn(
+            warn(
                 f"{self.n_incomplete} of {self.n_pixels} pixels miss some of their bands, and are "
-                "stored without compression. Drop such bands with BandSelector first.",
-                UserWarning,
-                stacklevel=3,
+                "stored without compression. Drop such bands with BandSelector first."
             )
 
     def _write_runs(self, spectra: Spectra) -> None:
+        spectra = replace(spectra, border_bands=None)  # a border is stored as it is
         length = 2 ** int(np.clip(np.log2(_RUN_VALUES / spectra.n_bands), 6, 14))
         for start in range(0, spectra.n_pixels, length):
             self._append(*self._encode(spectra.read(start, start + length)))

@@ -53,7 +53,7 @@ def test_real_specim_scan(data_dir, tmp_path):
         with netcdf_file(data_dir / "specim-fx10" / f"{name}.nc", mmap=False) as file:
             counts[name] = file.variables[name].data
         sh.write_envi(tmp_path / target, counts[name])
-    expected = sh.ReflectanceCalibrator(counts["white"], counts["black"])
+    expected = sh.ReflectanceCalibrator(counts["white"], counts["black"], per="column")
     assert_allclose(reflectance(tmp_path), expected.fit_transform(counts["capture"]))
 
 
@@ -85,6 +85,45 @@ def test_white_is_brought_to_the_exposure_of_the_scan(tmp_path, line, expected):
 def test_white_has_its_own_dark(tmp_path):
     record(tmp_path, SPECIM | {"WHITEDARKREF_leaf.raw": 600})
     assert_allclose(reflectance(tmp_path), 1)
+
+
+def save(folder, name, values, **attrs):
+    sh.write_envi(folder / f"{name}.raw", sh.as_spectra(np.uint16(values)).assign_attrs(attrs))
+
+
+def lines(*levels):
+    return np.ones((1, 4, 3)) * np.reshape(levels, (-1, 1, 1))
+
+
+def test_references_with_the_lines_of_the_scan_are_averaged(tmp_path):
+    save(tmp_path, "leaf", lines(600, 600))
+    save(tmp_path, "WHITEREF_leaf", lines(1000, 1200))
+    save(tmp_path, "DARKREF_leaf", lines(90, 110))
+    assert_allclose(reflectance(tmp_path), 0.5)
+    raw, white, dark = (image[:, 1:] for image in sh.read_capture(tmp_path))
+    assert_allclose(sh.ReflectanceCalibrator(white, dark).fit_transform(raw), 0.5)
+
+
+@pytest.mark.parametrize("chunks", [None, 2])
+@pytest.mark.parametrize("own_dark", [False, True])
+def test_the_dark_lines_at_the_end_of_a_scan(tmp_path, own_dark, chunks):
+    save(tmp_path, "leaf", lines(600, 600, 600, 99, 101), autodarkstartline=3)
+    white = lines(1150, 1150, 150) if own_dark else lines(1100)
+    save(tmp_path, "WHITEREF_leaf", white, autodarkstartline=2)
+    assert_allclose(reflectance(tmp_path, chunks=chunks), lines(0.5, 0.5, 0.5))
+
+
+@pytest.mark.parametrize(("ceiling", "options"), [(4095, {}), (4000, {"saturation": 4000})])
+def test_saturation_is_found_before_the_white_is_rescaled(tmp_path, ceiling, options):
+    scan, white = lines(3100, 3100), lines(3100, 3100)
+    scan[0, 0, 0] = white[:, 1, 1] = ceiling
+    save(tmp_path, "leaf", scan, tint=20)
+    save(tmp_path, "WHITEREF_leaf", white, tint=10)
+    save(tmp_path, "DARKREF_leaf", lines(100))
+    with pytest.warns(sh.SkhyperWarning) as caught:
+        out = reflectance(tmp_path, **options)
+    assert_allclose(out, np.where(scan == ceiling, np.nan, 0.5))
+    assert sum("saturated" in str(warning.message) for warning in caught) == 2
 
 
 def test_each_scan_gets_its_own_references(tmp_path):

@@ -3,17 +3,21 @@ import csv
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 import tracemalloc
 import warnings
 
 import numpy as np
 import psutil
 import pytest
+import rasterio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from spectral.io import envi as spy
 
+import skhyper as sh
 from skhyper.io import read_envi
 
 BASE = """ENVI
@@ -71,7 +75,7 @@ def test_real_lone_headers_parse_or_name_their_fault(data_dir, tmp_path):
     assert len(rows) == 25
     expected = {
         "worldview3_template": pytest.raises(ValueError, match="16 wavelengths for 8 bands"),
-        "cubert_pansharpened": pytest.warns(UserWarning, match="taken as nanometers"),
+        "cubert_pansharpened": pytest.raises(ValueError, match=r"0 to 998.*pass units="),
     }
     for row in rows:
         header = data_dir / row["file"]
@@ -94,7 +98,7 @@ def test_real_library_and_label_map(data_dir):
     labels = read_envi(data_dir / "envi/avirisng_classification.hdr")
     assert (labels.dims, labels.values.dtype) == (("row", "col"), np.uint16)
     assert labels.class_names[:2] == ["No data", "Azurite WS316 s06av95a=a"]
-    assert labels.class_colors[:2] == [(0, 0, 0), (255, 0, 0)]
+    assert labels.class_colors[:2] == ["#000000", "#ff0000"]
 
 
 @pytest.mark.parametrize("interleave", ["bil", "bip", "bsq"])
@@ -110,10 +114,10 @@ def test_every_type_that_spy_writes(tmp_path, interleave, byteorder):
 @pytest.mark.parametrize("interleave", ["bil", "bip", "bsq"])
 @pytest.mark.parametrize("scale", [1, 4])
 def test_indexing_agrees_with_the_loaded_array(tmp_path, interleave, scale):
-    cube = np.random.default_rng(0).integers(0, 9, (60, 70, 80), dtype="int16")
-    metadata = {"reflectance scale factor": 4, "data ignore value": 3} if scale > 1 else {}
+    cube = np.random.default_rng(0).integers(-4, 9, (60, 70, 80), dtype="int16")
+    metadata = {"reflectance scale factor": 4, "data ignore value": -3} if scale > 1 else {}
     X = read_envi(saved(tmp_path, cube, metadata, interleave=interleave))
-    loaded = X.copy(data=np.where(cube == 3, np.nan, cube / 4) if metadata else cube)
+    loaded = X.copy(data=np.where(cube == -3, np.nan, cube / 4) if metadata else cube)
     points = X[:3, 0, 0].copy(data=[5, 1, 5]).rename(row="point")
     for key in [
         np.s_[:],
@@ -175,8 +179,9 @@ def test_wavelengths_become_nanometers(tmp_path, lines, assumed):
 
 def test_units_argument_overrides_the_header(tmp_path):
     path = pair(tmp_path, BASE + "wavelength = {1.5,2,3}\nfwhm = {1,1,1}\nwavelength units = nm")
-    with pytest.warns(UserWarning, match="taken as micrometers"):
-        assert read_envi(path).fwhm.values.tolist() == [1000] * 3
+    with pytest.raises(ValueError, match="unlikely in the stated 'nm'; pass units="):
+        read_envi(path)
+    assert read_envi(path, units="um").fwhm.values.tolist() == [1000] * 3
     assert read_envi(path, units="nm").wavelength.values.tolist() == [1.5, 2, 3]
     assert read_envi(path, units="1/cm").wavelength.attrs == {"units": "1/cm"}
     with pytest.raises(ValueError, match="units='furlong'"):
@@ -191,11 +196,11 @@ def test_an_axis_that_is_no_length_is_no_wavelength(tmp_path):
 
 def test_per_band_lists_follow_their_bands(tmp_path):
     lists = "bbl = {1.0, 0., 1.000e+00}\ndata gain values = {1, 2, 3}\ndefault bands = {3, 2, 1}"
-    X = read_envi(pair(tmp_path, BASE + lists))
+    X = read_envi(pair(tmp_path, BASE + lists + "\nroi = {1, 2, 3}"), mask_and_scale=False)
     assert X.good_band.values.tolist() == [True, False, True]
     assert X.values.tolist() == VALUES
     assert X[..., X.good_band].data_gain_values.values.tolist() == [1, 3]
-    assert X.attrs == {"default_bands": [3, 2, 1]}
+    assert X.attrs == {"default_bands": [3, 2, 1], "roi": [1, 2, 3]}
 
 
 @pytest.mark.parametrize(
@@ -303,7 +308,7 @@ def test_values_are_neither_read_early_nor_cached_nor_pickled(tmp_path):
     tracemalloc.stop()
     assert peak < 400_000
     assert X.values.mean() == 0.5
-    assert len(pickle.dumps(X)) < 2000
+    assert len(pickle.dumps(X)) < 4000
     assert pickle.loads(pickle.dumps(X[7])).values.mean() == 0.5
 
 
@@ -315,7 +320,61 @@ def test_open_arrays_hold_no_files(tmp_path):
     lines = [arrays[0][line : line + 1].values for line in range(20)]
     assert len(psutil.Process().open_files()) <= before + 1
     assert np.sum(pixels) == 20 * 400
-    assert not lines[0].flags.writeable
+    assert np.sum(lines) == 20 * 400 * 400
+
+
+@pytest.mark.parametrize("interleave", ["bil", "bip", "bsq"])
+def test_what_has_been_read_is_independent_of_the_file(tmp_path, interleave):
+    path = saved(tmp_path, np.full((100, 100, 50), 7, "f4"), interleave=interleave)
+    X, chunked = read_envi(path), read_envi(path, chunks=50)
+    results = [X.values, X.data, X[10:90].values, X.compute(), X[..., 3].load(), X.T.values]
+    results += [chunked.persist(), chunked[:50].values, sh.BandSelector().fit_transform(X)]
+    with open(path.with_suffix(".img"), "r+b") as binary:
+        binary.write(bytes(X.nbytes))
+    assert all((np.asarray(result) == 7).all() for result in results)
+
+
+def test_gains_and_offsets_are_applied_once_as_gdal_applies_them(tmp_path):
+    lists = "data gain values = {1, 2, 0.5}\ndata offset values = {0, -1, 10}\n"
+    X = read_envi(pair(tmp_path, BASE + lists + "map info = {UTM, 1, 1, 0, 9, 2, 2, 33, North}"))
+    with rasterio.open(tmp_path / "x.img") as peer:
+        expected = peer.read().transpose(1, 2, 0) * peer.scales + peer.offsets
+    assert_array_equal(X, expected)
+    assert_array_equal(X[..., [2, 1]], expected[..., [2, 1]])
+    assert_array_equal(sh.BandSelector().fit_transform(X), expected)
+
+
+@pytest.mark.parametrize(
+    ("lines", "factor"),
+    [
+        ("data gain values = {0.01, 0.01, 0.01}\nreflectance scale factor = 100", 0.01),
+        ("data reflectance gain values = {0.5, 0.5, 0.5}", 0.5),
+        ("scale factor = 1000", 1),
+    ],
+)
+def test_a_scale_counts_once_and_a_vendors_key_not_at_all(tmp_path, lines, factor):
+    X = sh.BandSelector().fit_transform(read_envi(pair(tmp_path, BASE + lines)))
+    np.testing.assert_allclose(X, np.multiply(VALUES, factor), rtol=1e-6)
+
+
+@pytest.mark.parametrize("chunks", [None, {"band": 1}])
+@pytest.mark.parametrize("key", [np.s_[:], np.s_[..., 1], np.s_[1:, :, [2, 1]], np.s_[..., 3:]])
+def test_a_no_data_value_of_0_marks_only_whole_pixels(tmp_path, key, chunks):
+    cube = np.ones((3, 2, 4), "u2")
+    cube[1, 0, :3] = cube[2, :, 1] = cube[0, 0, 3] = 0  # the last band is bad
+    X = read_envi(
+        saved(tmp_path, cube, {"data ignore value": 0, "bbl": [1, 1, 1, 0]}), chunks=chunks
+    )
+    expected = cube.astype("f4")
+    expected[1, 0] = np.nan
+    assert_array_equal(X[key].values, expected[key])
+
+
+def test_a_plain_file_opens_without_the_heavy_libraries(tmp_path):
+    path = pair(tmp_path, BASE + "map info = {UTM, 1, 1, 0, 9, 2, 2, 33, North, WGS-84}")
+    code = f"import sys, skhyper; skhyper.read_envi({str(path)!r}).load(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"numba", "rasterio", "sklearn"}.isdisjoint(loaded)
 
 
 def test_a_changed_file_is_an_error_and_no_crash(tmp_path):

@@ -2,16 +2,18 @@
 
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from skhyper._core import Packing, check_number, warn
+
+from .._lazy import Chunks
 from ._pair import find_pair
-from ._read_envi import read_envi
+from ._read import read_envi
 
 _REFERENCE = r"_?ref(erence)?(?![a-z])"  # not "dark_reflectance"
 _ROLES = {
@@ -104,6 +106,14 @@ def _exposure(header: Path, image: xr.DataArray) -> NDArray[np.float64]:
     return np.where(times > 0, times, np.nan)
 
 
+def _lit_and_dark(image: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray | None]:
+    """Split off the last lines, which a Specim camera records with its shutter closed."""
+    first = image.attrs.pop("autodarkstartline", None)
+    if isinstance(first, int | float) and 0 < first < len(image):
+        return image[: int(first)], image[int(first) :]
+    return image, None
+
+
 def _open_reference(header: Path, raw: xr.DataArray) -> xr.DataArray:
     reference = read_envi(header)
     if reference.shape[1:] != raw.shape[1:]:
@@ -114,17 +124,27 @@ def _open_reference(header: Path, raw: xr.DataArray) -> xr.DataArray:
     return reference
 
 
-def _level(reference: xr.DataArray | None, like: xr.DataArray) -> NDArray[Any] | float:
-    if reference is None:
-        return 0.0
-    same = reference.shape == like.shape
-    return reference.values if same else reference.values.mean(axis=0, dtype=np.float64)
+def _level(reference: xr.DataArray | None) -> Any:
+    return 0.0 if reference is None else np.nanmean(reference.values, axis=0, dtype=np.float64)
+
+
+def _rescaled(white: xr.DataArray, own_dark: Any, gain: Any, dark: Any) -> xr.DataArray:
+    """Return a white under the scan's settings, with what tells saturation in its counts."""
+    counts = white.values
+    peak = float(np.nanmax(counts))
+    ceiling = Packing.ceiling_of(white.attrs, peak)
+    if ceiling is None and Packing.is_clipped(counts, peak):
+        ceiling = peak
+    values = (counts - _level(own_dark)) * gain + _level(dark)
+    values[counts >= (ceiling or np.inf)] = np.inf
+    return white.copy(data=values).assign_attrs(recorded_peak=peak)
 
 
 def read_capture(
     folder: str | os.PathLike[str],
     *,
-    chunks: int | Literal["auto"] | Mapping[str, Any] | None = None,
+    chunks: Chunks = None,
+    saturation: float | None = None,
 ) -> Capture:
     """Open the scan and the references of a Specim or Headwall capture.
 
@@ -136,6 +156,8 @@ def read_capture(
         scans, pass the path of one.
     chunks : int, "auto" or dict, default=None
         Makes the scan a Dask-backed array, as in `read_envi`.
+    saturation : float, optional
+        The count at which the camera saturates, in place of the header's ``ceiling``.
 
     Returns
     -------
@@ -144,6 +166,8 @@ def read_capture(
 
     Notes
     -----
+    The references have the attribute ``pushbroom``, by which `ReflectanceCalibrator` averages their
+    lines. Lines from a header's ``autodarkstartline`` on are cut off and are the dark reference.
     Where the white reference has an exposure time or a dark reference (``WHITEDARKREF``) of its
     own, ``white`` is what the camera would have recorded under the settings of the scan:
     ``dark + (white - white_dark) * t_scan / t_white``.
@@ -164,7 +188,7 @@ def read_capture(
     path = Path(folder).expanduser()
     path = _find_scan(path) if path.is_dir() else path
     scan, _ = find_pair(path)
-    raw = read_envi(path, chunks=chunks)
+    raw, own_dark = _lit_and_dark(read_envi(path, chunks=chunks))
     headers = {role: header for role in _ROLES if (header := _find_reference(scan, role))}
     if "white" not in headers:
         raise FileNotFoundError(
@@ -172,7 +196,19 @@ def read_capture(
             "read_envi, and take the white from another file or from a panel in the scene."
         )
     images = {role: _open_reference(header, raw) for role, header in headers.items()}
-    white, dark = images["white"], images.get("dark")
+    white, white_dark = _lit_and_dark(images["white"])
+    if saturation is not None:
+        check_number("saturation", saturation, 1, above=True)
+        raw.attrs["ceiling"] = saturation
+    white.attrs |= {key: raw.attrs[key] for key in ["ceiling"] if key in raw.attrs}
+    darks = {}
+    for role, lines in {"dark": own_dark, "white dark": white_dark}.items():
+        if lines is None and role in images:
+            lit, lines = _lit_and_dark(images[role])
+            lines = lit if lines is None else lines
+        darks[role] = lines
+    dark, white_dark = darks["dark"], darks["white dark"]
+    dark = white_dark if dark is None else dark
     if dark is None:
         warn(f"{scan} has no dark reference beside it; dark is None.")
 
@@ -184,7 +220,9 @@ def read_capture(
             f"The scan was exposed {gain[np.abs(gain - 1).argmax()]:.4g} times as long as "
             f"{headers['white'].name}; the white reference is scaled to match.",
         )
-    if rescaled or "white dark" in images:
-        signal = white.values.astype(np.float64) - _level(images.get("white dark", dark), white)
-        white = white.copy(data=signal * (gain if rescaled else 1) + _level(dark, white))
+    if rescaled or white_dark is not None:
+        own = dark if white_dark is None else white_dark
+        white = _rescaled(white, own, gain if rescaled else 1.0, dark)
+    for reference in [white] if dark is None else [white, dark]:
+        reference.attrs["pushbroom"] = 1
     return Capture(raw, white, dark)
