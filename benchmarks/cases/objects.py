@@ -100,7 +100,6 @@ def image_cases():
         cube = tray.values
         size = f"image {'x'.join(map(str, cube.shape))} float32"
         index = sh.SpectralIndex("ndvi").fit(tray)
-        # The peers read only the bands of the index, and so overlook NaN in the others.
         yield Case(
             "SpectralIndex('ndvi') transform",
             size,

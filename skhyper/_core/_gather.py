@@ -12,13 +12,13 @@ from ._types import Array, Floats, Ints
 from .containers import borrow
 
 # The types that cameras and files have, each with the type that it is read as.
-_TILED = {
+TILED = {
     (np.dtype(stored), np.dtype(read))
     for stored, read in [("u1", "f4"), ("u2", "f4"), ("i2", "f4"), ("f4", "f4"), ("f8", "f8")]
 }
 
 
-def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[Any, ...]]:
+def boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[Any, ...]]:
     """Yield the indices of the rectangles that hold the pixels from `start` to `stop`."""
     n_rows, n_cols = (1, *shape)[-2:]
     while start < stop:
@@ -33,8 +33,10 @@ def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[Any,
 def convert(source: Array, out: Floats) -> None:
     """Copy an array with bands last into a table of floats; masked values become NaN."""
     values = np.ma.getdata(source, subok=False)
+    if values.itemsize < abs(values.strides[-2]) < abs(values.strides[-1]):
+        values = values.copy(order="K")  # every nth column of a BIL or BSQ file, for `transpose`
     by_band = values.strides[-2] == values.itemsize and min(values.shape[-2:]) >= SIDE
-    if by_band and (values.dtype, out.dtype) in _TILED:
+    if by_band and (values.dtype, out.dtype) in TILED:
         lines = values.reshape((1, *values.shape)[-3:])
         lines.flags.writeable = False
         transpose(lines, out.reshape(lines.shape))
@@ -61,11 +63,11 @@ def gather(
     """
     shape = stop - start, data.shape[-1] if bands is None else len(bands)
     is_table = type(data) is np.ndarray and data.ndim == 2 and data.flags.c_contiguous
-    if bands is not None and is_table and (data.dtype, dtype) in _TILED and data.flags.aligned:
+    if bands is not None and is_table and (data.dtype, dtype) in TILED and data.flags.aligned:
         _copy_bands(read_only(data[start:stop]), bands, table := scratch(shape, dtype))
         return table
     out, filled = None, 0
-    for box in _boxes(data.shape[:-1], start, stop):
+    for box in boxes(data.shape[:-1], start, stop):
         piece = borrow(data[box] if bands is None else data[box][..., bands])
         n_pixels = piece.size // shape[1]
         as_needed = piece.dtype == dtype and piece.flags.c_contiguous and piece.flags.aligned

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from ._affine import Affine
-from ._gather import writable
 from ._decode import borders
+from ._gather import writable
 from ._kernel import kernel
+from ._planes import planes
 from ._spectra import clear_bands
 from ._stages import Block, Chain, Stage
 from ._types import Array, Bools, Floats, Ints
+from .lanes import prefetch
 
 
 @kernel
@@ -24,6 +26,23 @@ def _copy_runs(pixels: Floats, runs: Ints, out: Floats) -> None:
                 value = source[band]
                 target[band] = value if value - value == 0 else np.nan
             filled += len(source)
+
+
+@kernel
+def _weigh_run(pixels: Floats, first: int, rows: Floats, offset: Floats, out: Floats) -> None:
+    n_bands, length = pixels.shape[1], rows.shape[1]
+    for pixel in range(len(pixels)):
+        for band in range(0, length + 16, 16):  # the processor does not foresee the skipped bands
+            prefetch(pixels, (pixel + 8) * n_bands + first + band)
+        a = b = c = pixels.dtype.type(0)
+        for band in range(length):
+            value = pixels[pixel, np.uintp(first + band)]
+            a += value * rows[0, band]
+            b += value * rows[1, band]
+            c += value * rows[2, band]
+        sums = a, b, c
+        for column in range(3):
+            out[pixel, column] = sums[column] + offset[column] if np.isfinite(a) else np.nan
 
 
 class Pick(Stage):
@@ -45,9 +64,33 @@ class Pick(Stage):
             values = block.spectra.read(block.start, block.stop, self.index).reshape(1, -1)
             _copy_runs(values, np.array([[0, values.size]]), out.reshape(1, -1))
 
+    planes = staticmethod(planes)  # for a stage that works on few bands, one at a time
+
     def as_affine(self) -> Affine:
         """Return the same map for pixels that are missing in all bands or in none."""
         return Affine(Affine.spreading(self.index, len(self.support)).matrix.T.tocsr())
+
+    def absorb(self, after: Affine) -> list[Stage] | None:
+        narrow = after.n_outputs == 3 and isinstance(after.matrix, np.ndarray)
+        few = self.n_inputs is None and 2 * self.n_outputs <= len(self.support)
+        return [_WeighRun(self.index, after)] if narrow and few and len(self.runs) == 1 else None
+
+
+class _WeighRun(Stage):
+    """Map one run of the bands to three values, as for true color, without a copy of the run."""
+
+    n_outputs = 3
+
+    def __init__(self, index: Ints, after: Affine) -> None:
+        self.index, self.after = index, after
+
+    def __call__(self, block: Block, out: Array) -> None:
+        if block.is_read or isinstance(block.spectra.data, np.ndarray):
+            values, first = block.values, int(self.index[0])
+        else:  # the other bands stay in the file
+            values, first = block.spectra.read(block.start, block.stop, self.index), 0
+        rows = np.ascontiguousarray(self.after.matrix.T, values.dtype)
+        _weigh_run(values, first, rows, self.after.offset.astype(values.dtype), out)
 
 
 class Use(Stage):

@@ -64,7 +64,7 @@ class Block:
         block._values = read_only(values)
         return block
 
-    def repaired(self, message: str, count: int) -> None:
+    def repaired(self, message: str, count: Any) -> None:
         """Count repairs toward one warning a call; ``{count}`` in `message` becomes the total."""
         if count:
             self.repairs[message] += int(count)
@@ -112,6 +112,7 @@ class Stage:
     thread_safe: bool = True
     min_pixels: int = 1
     bandwise: bool = False
+    leaves_gaps: bool = False  # True where a valid pixel may get NaN in only some outputs
     missing: Any = np.nan  # the output for a missing pixel
     n_inputs: int | None = None  # how many of the input's bands it reads, where not all
     reads_block: bool = True  # False where the output was computed beforehand

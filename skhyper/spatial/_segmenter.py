@@ -1,16 +1,30 @@
 """Find the objects on a tray by a threshold on a spectral index."""
 
-from dataclasses import replace
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from skimage.filters import threshold_otsu
-from skimage.measure import label
 from skimage.morphology import dilation, erosion, footprint_rectangle
 
-from skhyper._core import Bools, Cube, Floats, Ints, Legend, Spectra, SpectralEstimator, check_choice, check_number, containers, fitting, map_pixels, warn
+from skhyper._core import (
+    Chain,
+    Cube,
+    Floats,
+    Legend,
+    Plan,
+    Spectra,
+    SpectralEstimator,
+    check_choice,
+    check_number,
+    containers,
+    fitting,
+    map_pixels,
+    warn,
+)
 from skhyper.preprocessing import SpectralIndex
+
+from ._connected import number_objects
 
 # The gap between the medians of Otsu's two groups, over the sum of their interquartile ranges, is
 # 0.81 for normal noise and 1 for an even ramp of light.
@@ -40,20 +54,6 @@ def otsu_threshold(frames: Floats, side: int) -> tuple[float, float]:
     # returns its lower edge, which the background of the next image would cross.
     threshold = (tame[~above].mean() + tame[above].mean()) / 2
     return float(threshold), float((upper[1] - lower[1]) / spread)
-
-
-def find_objects(kept: Bools, missing: Bools, side: int, min_size: int) -> Ints:
-    """Erode a mask, and number its connected regions of at least `min_size` pixels from 1."""
-    if missing.any():  # a dead pixel or column inside an object must not cut it
-        around = np.pad(kept, 1)
-        between = (around[1:-1, :-2] & around[1:-1, 2:]) | (around[:-2, 1:-1] & around[2:, 1:-1])
-        kept = kept | (missing & between)
-    regions = label(erosion(kept, _square(side)) if side > 1 else kept, connectivity=2)
-    regions[missing] = 0
-    large = np.bincount(regions.ravel()) >= min_size
-    large[0] = False
-    numbers: Ints = (np.cumsum(large) * large).astype(np.int32)[regions]
-    return numbers
 
 
 class ObjectSegmenter(SpectralEstimator):
@@ -128,8 +128,8 @@ class ObjectSegmenter(SpectralEstimator):
         self.wavelengths = wavelengths
 
     def _index_of(self, spectra: Spectra) -> Floats:
-        stage = cast("Any", self.index_._stage("transform")).quiet()
-        values = np.asarray(map_pixels(replace(spectra, cleared=None), stage))
+        self.index_._extend(plan := Plan(Spectra.of(spectra.source)), "transform")
+        values = np.asarray(map_pixels(plan.spectra, Chain(plan.stages).quiet()))
         return values.reshape(spectra.n_frames, *spectra.shape[-2:])
 
     def _check_params(self) -> None:
@@ -145,6 +145,8 @@ class ObjectSegmenter(SpectralEstimator):
         """Fit, and return X with its index if that had to be computed."""
         spectra = self._start(X, needs="image")
         self.index_ = SpectralIndex(self.index, wavelengths=self.wavelengths).fit(X)
+        if self.index_.output_bands(spectra.bands).n > 1:
+            raise ValueError(f"index={self.index!r} is a list of indices; choose one.")
         self.used_bands_ = self.index_.used_bands_
         if not isinstance(self.threshold, str):
             check_number("threshold", self.threshold)
@@ -165,16 +167,13 @@ class ObjectSegmenter(SpectralEstimator):
         return spectra, frames
 
     def _segment(self, spectra: Spectra, frames: Floats) -> Cube:
-        kept = frames > self.threshold_ if self.keep == "above" else frames < self.threshold_
-        missing = np.isnan(frames)
-        out = np.empty(frames.shape, np.int32)
-        n_objects = 0
-        for number, frame in enumerate(out):
-            frame[:] = find_objects(kept[number], missing[number], self.erosion, self.min_size)
-            if n_objects:
-                frame[frame > 0] += n_objects
-            n_objects = max(n_objects, frame.max())
-        if not n_objects and not missing.all():
+        sign = 1 if self.keep == "above" else -1
+        out, n_objects = np.empty(frames.shape, np.int32), 0
+        for index, frame in zip(frames, out, strict=True):
+            options = self.threshold_, sign, int(self.erosion) // 2, int(self.min_size)
+            n_objects = number_objects(index, *options, n_objects, frame)
+        if not n_objects and not np.isnan(frames).all():
+            kept = sign * frames > sign * self.threshold_
             warn(
                 f"ObjectSegmenter found no object. The index {self.index!r} runs from "
                 f"{np.nanmin(frames):.4g} to {np.nanmax(frames):.4g}, and {kept.sum()} pixels lie "

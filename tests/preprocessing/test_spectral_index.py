@@ -118,3 +118,47 @@ def test_reading_two_bands_still_tells_a_dark_band_from_a_missing_pixel(declared
     X = sh.as_spectra(counts, wavelengths=np.linspace(400, 1000, 61)).assign_attrs(declared)
     out = SpectralIndex(670).fit_transform(X).values[0, :3, 0]
     assert_array_equal(out, [np.nan, 0, 0])
+
+
+@pytest.mark.parametrize("more", [[], ["brightness"]])
+def test_a_list_gives_each_index_under_its_name(pines, more):
+    cube, names = pines[0][:9], ["ndvi", (750, 705), 550, "rep", *more]
+    out = SpectralIndex(names).fit_transform(cube)
+    assert out.band.values.tolist() == ["ndvi", "nd_750_705", "r_550", "rep", *more]
+    for column, name in enumerate(names):
+        assert_allclose(out[..., column], SpectralIndex(name).fit_transform(cube)[..., 0], 1e-3)
+    with pytest.raises(ValueError, match="ndvi is listed twice"):
+        SpectralIndex(["ndvi", "NDVI"]).fit(cube)
+
+
+def test_a_division_by_zero_spoils_only_its_own_index():
+    model = SpectralIndex(["sr", "ndvi", 900], wavelengths=[670, 800, 900])
+    with pytest.warns(UserWarning, match="sr divides by zero in 1 pixels"):
+        out = model.fit_transform([[0, 0.5, 1], [0.2, 0.4, np.inf]])
+    assert_array_equal(out, [[np.nan, 1, 1], [np.nan] * 3])
+
+
+def test_the_red_edge_position_is_the_middle_of_the_rise():
+    nm = np.arange(600, 851, 5)
+    X = 0.05 + 0.45 / (1 + np.exp(-(nm - np.array([[715], [720], [725]])) / 15))
+    assert_allclose(
+        SpectralIndex("rep", wavelengths=nm).fit_transform(X).T, [[715, 720, 725]], atol=3
+    )
+
+
+@pytest.mark.parametrize("dtype", ["f4", "u2", ">i2", "i4"])
+@pytest.mark.parametrize("interleave", ["bip", "bil", "bsq"])
+def test_every_layout_and_container_gives_the_same_index(tmp_path, interleave, dtype):
+    values = np.random.default_rng(0).integers(1, 4000, (5, 530, 20)).astype(dtype)
+    values[1, 3], values[2, 4, 6:] = 0, 0  # a border fill, and a pixel that is only dark
+    nm = np.linspace(600, 850, 20)
+    expected = np.apply_along_axis(lambda x: np.interp([800, 670], nm, x), 2, values)
+    expected[1, 3] = np.nan
+    axes = {"bip": (0, 1, 2), "bil": (0, 2, 1), "bsq": (2, 0, 1)}[interleave]
+    stored = np.ascontiguousarray(values.transpose(axes)).transpose(np.argsort(axes))
+    path = str(tmp_path / "scene.hdr")
+    spectral.envi.save_image(path, values, interleave=interleave, metadata={"wavelength": nm})
+    model = SpectralIndex([800, 670, 700], wavelengths=nm).fit(stored)
+    file, masked = sh.read_envi(path), np.ma.array(stored, mask=False)
+    for X in (stored, file, file.chunk(row=2), masked, stored[::-1].copy()[::-1]):
+        assert_allclose(np.asarray(model.transform(X))[..., :2], expected, 1e-5)
