@@ -13,6 +13,7 @@ from ._memory import allocate
 from ._selection import Borders, Pick, folded
 from ._spectra import Spectra
 from ._stages import Chain, Stage, warn_of_repairs
+from ._summaries import summarized
 from ._types import Array, Bools, Cube, Floats, Ints
 from ._windows import Spatial, around, at_hand, bind, output_for, window_of
 
@@ -116,17 +117,16 @@ class Origin:
         """
         probe = Spatial()
         probe.reach, probe.n_outputs = reach, table.n_bands
-        chain = Chain([*self.stages, probe])
-        found = [
-            (image, lines)
-            for image, _, pixels in self._places(table)
-            for _, lines in around(image, chain, pixels)
-        ]
+        found = []
+        for image, _, pixels in self._places(table):
+            stages = summarized(image, self.stages, pixels)
+            strips = around(image, Chain([*stages, probe]), pixels)
+            found += [(image, stages, lines) for _, lines in strips]
 
         def opened() -> Iterator[Spectra]:
-            for image, lines in found:
+            for image, stages, lines in found:
                 image = at_hand(image, lines)
-                window = window_of(image, bind(image, self.stages, lines, Counter()), lines)
+                window = window_of(image, bind(image, stages, lines, Counter()), lines)
                 yield replace(window, bands=table.bands, cleared=table.cleared)
 
         return len(found), opened()
@@ -138,13 +138,14 @@ class Origin:
 
     def rows(self, table: Spectra, stage: Stage) -> Array:
         """Return a spatial stage's output for a table's rows, which must be the images' own."""
-        chain, n_before = Chain([*self.stages, stage]), len(self.stages)
+        stages, n_before = Chain([*self.stages, stage]).stages, len(self.stages)
         out = allocate((table.n_pixels, *stage.pixel_shape), stage.output_dtype(table.dtype))
         with np.errstate(invalid="ignore"):
             some = table.take(table.spread(table.n_pixels, 256))
             spread = np.nan_to_num(np.fmax.reduce(np.abs(some - some[:1])), posinf=0)
         repairs: Counter[str] = Counter()
         for image, own, pixels in self._places(table):
+            chain = Chain(summarized(image, stages, pixels))
             for which, lines in around(image, chain, pixels):
                 held, given = at_hand(image, lines), table.take(own[which])
                 bound = bind(held, chain.stages, lines, Counter())

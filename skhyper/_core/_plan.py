@@ -20,6 +20,7 @@ from ._origin import Origin
 from ._selection import Borders, Hide, Label, Pick, Refill, Use, folded
 from ._spectra import Spectra
 from ._stages import Chain, Stage
+from ._summaries import summarized
 from ._types import Array, Bools, Cube, Floats, Ints
 from ._values import border_bands
 from ._windows import Stored, around, at_hand, bind, fill_strips, output_for
@@ -102,6 +103,10 @@ class Plan:
             parts[0] = parts[0].as_affine()
         self.stages += parts
         self._mixed = not stage.bandwise or (self._mixed and same_values)
+        self._mixed &= not parts[-1].leaves_gaps
+        if stage.is_spatial and not self.spectra.is_table:
+            before, self.stages = self.stages, summarized(self.spectra, self.stages)
+            self.reusable &= before == self.stages
         self.same_values &= same_values
         self.bands = None if stage.n_outputs is None else bands or Bands(stage.n_outputs)
 
