@@ -25,7 +25,7 @@ from skhyper._core import (
     kernel,
 )
 
-from ._detector import Detector, triangular_whitener
+from ._detector import Detector, area_under_roc, target_distances, triangular_whitener
 
 
 @kernel
@@ -166,7 +166,7 @@ class ACEDetector(Detector):
         if not self.moments_["by_class"]:
             self.classes_ = np.array([0, 1])
 
-    def _roles(self, counts: Ints) -> tuple[int, Ints]:
+    def _roles(self, counts: Floats) -> tuple[int, Ints]:
         """Return the index of the background class, and those of the target classes."""
         seen = np.flatnonzero(counts)
         classes = self.classes_[seen]
@@ -209,12 +209,7 @@ class ACEDetector(Detector):
     def _target_space(self) -> tuple[Floats, Floats]:
         """Return orthonormal axes of the whitened targets, and those targets at unit length."""
         targets = ((self.target_ - self.mean_) @ self.whitener_).T
-        lengths = np.linalg.norm(targets, axis=0)  # in standard deviations of the background
-        if lengths.min() < 1e-4:
-            raise TooFewPixels(
-                "A target equals the mean of the background in every direction in which that "
-                "varies, so nothing points toward it; choose another target."
-            )
+        lengths = target_distances(targets)
         axes = orth(targets / lengths)
         axes[:, 0] *= np.copysign(1, axes[:, 0] @ targets[:, 0])
         return axes, targets / lengths
@@ -285,17 +280,4 @@ class ACEDetector(Detector):
         float
             1 where every target outranks the background, and 0.5 by chance.
         """
-        from sklearn.metrics import roc_auc_score
-
-        spectra = self._open(X)
-        scores = np.nan_to_num(spectra.align(self.decision_function(X), "X"), nan=-2.0)
-        background = self.background_  # where that is 0, it cannot mean "unlabeled"
-        labels = Labels.of(y, spectra, background=None if background == 0 else "auto")
-        given = labels.known
-        is_target = labels.values[given] != background
-        if is_target.all():
-            raise ValueError(
-                f"y has no pixel of the background, whose label is {background!r}; to score a "
-                "given target, pass y == its_label."
-            )
-        return float(roc_auc_score(is_target, scores[given]))
+        return area_under_roc(self, X, y, self.background_)

@@ -1,11 +1,19 @@
-"""What ACE and RX share: a Gaussian background, and decisions from a threshold."""
+"""What the detectors share: a Gaussian background, and decisions from a threshold."""
 
 from typing import Any
 
 import numpy as np
 from scipy.linalg import qr
 
-from skhyper._core import Floats, Moments, MomentsEstimator, TooFewPixels, check_number
+from skhyper._core import (
+    Cube,
+    Floats,
+    Labels,
+    Moments,
+    MomentsEstimator,
+    TooFewPixels,
+    check_number,
+)
 
 
 def triangular_whitener(moments: Moments, name: str) -> Floats:
@@ -25,6 +33,36 @@ def triangular_whitener(moments: Moments, name: str) -> Floats:
     if not rank:
         raise TooFewPixels(f"{name} cannot learn a background from pixels that are all alike.")
     return np.asarray(qr(whitener.T, mode="r")[0].T)
+
+
+def target_distances(whitened: Floats) -> Floats:
+    """Return how many standard deviations each column, a target, lies from the background."""
+    lengths = np.linalg.norm(whitened, axis=0)
+    if lengths.min() < 1e-4:
+        raise TooFewPixels(
+            "A target equals the mean of the background in every direction in which that "
+            "varies, so nothing points toward it; choose another target."
+        )
+    return np.asarray(lengths)
+
+
+def area_under_roc(detector: Any, X: Cube, y: Any, background: Any) -> float:
+    """Return how well a detector's scores rank targets first; a missing pixel ranks lowest."""
+    from sklearn.metrics import roc_auc_score
+
+    spectra = detector._open(X)
+    scores = spectra.align(detector.decision_function(X), "X")
+    scores = np.nan_to_num(scores, nan=2 * np.fmin.reduce(scores, initial=0) - 1)
+    # Where the background is 0, that cannot mean "unlabeled".
+    labels = Labels.of(y, spectra, background=None if background == 0 else "auto")
+    given = labels.known
+    is_target = labels.values[given] != background
+    if is_target.all():
+        raise ValueError(
+            f"y has no pixel of the background, whose label is {background!r}; to score a "
+            "given target, pass y == its_label."
+        )
+    return float(roc_auc_score(is_target, scores[given]))
 
 
 class Detector(MomentsEstimator):

@@ -1,8 +1,11 @@
 from ._absorbance import Absorbance as Absorbance
+from ._absorption import AbsorptionFeature as AbsorptionFeature
 from ._band_resampler import BandResampler as BandResampler
 from ._band_selector import BandSelector as BandSelector
 from ._calibration import ReflectanceCalibrator as ReflectanceCalibrator
 from ._cointegration import CointegrationResidualizer as CointegrationResidualizer
+from ._continuum import ContinuumRemoval as ContinuumRemoval
+from ._empirical_line import EmpiricalLine as EmpiricalLine
 from ._emsc import EMSC as EMSC
 from ._emsc import MSC as MSC
 from ._minmax import MinMaxNormalizer as MinMaxNormalizer
