@@ -10,12 +10,14 @@ from . import preprocessing as preprocessing
 from . import regression as regression
 from . import sampling as sampling
 from . import spatial as spatial
+from . import unmixing as unmixing
 from . import video as video
 from ._config import SkhyperWarning as SkhyperWarning
 from ._config import get_config as get_config
 from ._config import set_config as set_config
 from ._core import as_spectra as as_spectra
 from .classification import ACEDetector as ACEDetector
+from .classification import MatchedFilter as MatchedFilter
 from .classification import ObjectClassifier as ObjectClassifier
 from .classification import RejectUnknown as RejectUnknown
 from .classification import RXDetector as RXDetector
@@ -50,9 +52,12 @@ from .preprocessing import EMSC as EMSC
 from .preprocessing import MSC as MSC
 from .preprocessing import SNV as SNV
 from .preprocessing import Absorbance as Absorbance
+from .preprocessing import AbsorptionFeature as AbsorptionFeature
 from .preprocessing import BandResampler as BandResampler
 from .preprocessing import BandSelector as BandSelector
 from .preprocessing import CointegrationResidualizer as CointegrationResidualizer
+from .preprocessing import ContinuumRemoval as ContinuumRemoval
+from .preprocessing import EmpiricalLine as EmpiricalLine
 from .preprocessing import MinMaxNormalizer as MinMaxNormalizer
 from .preprocessing import ReflectanceCalibrator as ReflectanceCalibrator
 from .preprocessing import SavGol as SavGol
@@ -64,7 +69,9 @@ from .sampling import RandomReflectanceSampler as RandomReflectanceSampler
 from .spatial import AffineRegistration as AffineRegistration
 from .spatial import EdgePreservingFilter as EdgePreservingFilter
 from .spatial import ObjectSegmenter as ObjectSegmenter
+from .spatial import SceneNormalizer as SceneNormalizer
 from .spatial import SensorFusion as SensorFusion
+from .unmixing import Unmixer as Unmixer
 from .video import IDLEMotionCompensator as IDLEMotionCompensator
 from .video import VideoModel as VideoModel
 

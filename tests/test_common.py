@@ -40,7 +40,10 @@ PIXELWISE = [
     sh.MinMaxNormalizer(),
     sh.BandSelector(),
     sh.BandResampler([450, 555, 900], fwhm=40),
-    sh.SpectralIndex(),
+    sh.SpectralIndex(["ndvi", (500, 400)]),
+    sh.ContinuumRemoval(),
+    sh.AbsorptionFeature((400, 1000)),
+    sh.Unmixer(n_endmembers=3),
     sh.SpliceCorrector(710),
     sh.CointegrationResidualizer(),
     sh.Pixelwise(PCA(2)),
@@ -52,6 +55,7 @@ PIXELWISE = [
     sh.PLSDA(2),
     sh.OTFPTransformer(max_components=2),
     sh.ACEDetector(),
+    sh.MatchedFilter(np.linspace(0.2, 0.4, 31)),
     sh.RXDetector(),
     sh.SpectralAngleClassifier(),
     sh.TrueColor(),
@@ -63,6 +67,8 @@ BAND_BY_BAND = (sh.ReflectanceCalibrator, sh.Absorbance, sh.BandSelector)
 # Each with the kind of input that it needs.
 OTHERS = [
     (sh.EdgePreservingFilter(), "image"),
+    (sh.SceneNormalizer(), "image"),
+    (sh.EmpiricalLine(), "panels"),
     (sh.ObjectSegmenter((550, 400), threshold="otsu"), "image"),
     (sh.OneBitBandSelector(alpha=1.0), "image"),
     (sh.AffineRegistration(([[0, 0], [0, 9], [9, 0]],) * 2), "pair"),
@@ -105,6 +111,8 @@ def sample(kind):
     if kind == "video":
         frames = [X.roll(col=shift).values for shift in (2, 1, 0)]
         return sh.as_spectra(np.array(frames), wavelengths=WAVELENGTHS), None
+    if kind == "panels":
+        return X[0], (X[0].values - 0.05) / 2
     if kind == "objects":
         return sh.labeled_pixels(X, y, objects=1 + np.indices(y.shape)[1] // 3)
     return X, y
@@ -169,6 +177,26 @@ class SpliceCorrector(SpreadOverTheVisible, sh.SpliceCorrector):
     pass
 
 
+class AbsorptionFeature(SpreadOverTheVisible, sh.AbsorptionFeature):
+    _fewest_bands = 2
+
+
+class MatchedFilter(sh.MatchedFilter):
+    """Its target has as many bands as X."""
+
+    def _solve(self, moments, spectra):
+        given, self.target = self.target, moments.mean + np.arange(1, len(moments.mean) + 1)
+        super()._solve(moments, spectra)
+        self.target = given
+
+
+class EmpiricalLine(sh.EmpiricalLine):
+    """Random labels are no reflectances, so X stands in for them."""
+
+    def fit(self, X, y=None):
+        return super().fit(X, None if y is None else Spectra.of(X).read())
+
+
 class TrueColor(sh.TrueColor):
     """Two or three bands have no true color, so they are interpolated to six."""
 
@@ -182,6 +210,10 @@ CHECKED = {
     "BandResampler": BandResampler([450, 700]),
     "SpectralIndex": SpectralIndex((900, 400)),
     "SpliceCorrector": SpliceCorrector(660),
+    "AbsorptionFeature": AbsorptionFeature((400, 900), fill=650),
+    "MatchedFilter": MatchedFilter(None),
+    "EmpiricalLine": EmpiricalLine(),
+    "Unmixer": sh.Unmixer(n_endmembers=2),
     "TrueColor": TrueColor(),
     "Pixelwise": sh.Pixelwise(PCA()),
     "RXDetector": sh.RXDetector(false_alarm_rate=0.2),  # the checks want outliers in plain blobs

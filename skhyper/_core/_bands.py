@@ -42,7 +42,7 @@ def per_band(value: Any, n_bands: int, coords: Coords) -> Floats | None:
         numbers = np.array(listed, np.float64).ravel()
     except (TypeError, ValueError):
         return None
-    picked = coords["band"][0] if "band" in coords else np.zeros(1)
+    picked: Array = coords["band"][0] if "band" in coords else np.zeros(1)
     if picked.dtype.kind in "iu" and picked.min() >= 1 and picked.max() <= len(numbers):
         return numbers[picked - 1]
     return numbers if len(numbers) == n_bands else None
@@ -260,6 +260,13 @@ class Bands:
             before, after = sorted(padded[step : step + 3]), sorted(padded[step + 4 : step + 7])
             gaps[step] = steps[step] > _GAP * max(before[1], after[1])
         return np.asarray((steps <= 0) | gaps)
+
+    @staticmethod
+    def in_gap(axis: Floats, points: Floats) -> Bools:
+        """Tell which points lie in a gap of an ascending `axis`, over half a step from any band."""
+        left = np.clip(np.searchsorted(axis, points) - 1, 0, len(axis) - 2)
+        distance = np.minimum(points - axis[left], axis[left + 1] - points)
+        return np.asarray(Bands.breaks(axis)[left] & (distance > np.median(np.diff(axis)) / 2))
 
     def nanometers(self, step: str) -> Floats:
         """Return the band centers in nm, or tell the user why `step` cannot have them."""

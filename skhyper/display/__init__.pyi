@@ -2,6 +2,7 @@ from ._component_rgb import ComponentRGB as ComponentRGB
 from ._envelopes import FixedEnvelopes as FixedEnvelopes
 from ._neural_rgb import NeuralRGB as NeuralRGB
 from ._one_bit import OneBitBandSelector as OneBitBandSelector
+from ._plot_abundances import plot_abundances as plot_abundances
 from ._plot_components import plot_components as plot_components
 from ._plot_flow import plot_flow as plot_flow
 from ._plot_image import plot_image as plot_image

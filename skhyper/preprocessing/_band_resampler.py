@@ -30,19 +30,13 @@ def _interval(axis: Floats, points: Floats) -> Ints:
     return np.clip(np.searchsorted(axis, points) - 1, 0, len(axis) - 2)
 
 
-def _in_gap(axis: Floats, points: Floats) -> Bools:
-    left = _interval(axis, points)
-    distance = np.minimum(points - axis[left], axis[left + 1] - points)
-    return np.asarray(Bands.breaks(axis)[left] & (distance > np.median(np.diff(axis)) / 2))
-
-
 def _responses(axis: Floats, target: Floats, fwhm: Floats) -> tuple[Floats, Floats]:
     """Return points across each Gaussian response, and weights that skip what is not measured."""
     sigma = fwhm / _FWHM_PER_SIGMA
     per_side = np.clip(4 * _SIGMAS * sigma.max() / np.median(np.diff(axis)), 16, 4 * len(axis) + 16)
     grid = np.linspace(-_SIGMAS, _SIGMAS, 2 * int(per_side) + 1)
     points = target[:, None] + sigma[:, None] * grid
-    measured = (points >= axis[0]) & (points <= axis[-1]) & ~_in_gap(axis, points)
+    measured = (points >= axis[0]) & (points <= axis[-1]) & ~Bands.in_gap(axis, points)
     measured[:, len(grid) // 2] |= ~measured.any(axis=1)
     weights = np.exp(-(grid**2) / 2) * measured
     return points, weights / weights.sum(axis=1, keepdims=True)
@@ -60,7 +54,7 @@ def resampling_matrix(source: Floats, target: Floats, fwhm: Floats | None) -> An
             f"{len(outside)} target wavelengths (such as {outside[0]:g}) lie outside the bands of "
             f"X, {axis[0]:g} to {axis[-1]:g}. Check their units, or keep only those inside."
         )
-    if n_bridged := np.count_nonzero(_in_gap(axis, target)):
+    if n_bridged := np.count_nonzero(Bands.in_gap(axis, target)):
         warn(
             f"{n_bridged} target wavelengths lie in a gap between the bands of X, where nothing "
             "was measured; they are interpolated.",

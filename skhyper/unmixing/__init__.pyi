@@ -1,0 +1,1 @@
+from ._unmixer import Unmixer as Unmixer
