@@ -1,6 +1,7 @@
 """Read a few wavelengths of a block as planes, straight from any interleave."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -8,12 +9,14 @@ from numpy.lib.stride_tricks import as_strided
 from ._gather import TILED, boxes
 from ._kernel import kernel
 from ._memory import scratch
+from ._spectra import Spectra
 from ._stages import Block
 from ._types import Array, Floats, Ints
 from .containers import borrow
 from .lanes import prefetch
 
 _AHEAD = 32  # pixels; the processor does not foresee reads that skip most of each spectrum
+_MAPPED: WeakKeyDictionary[Spectra, bool] = WeakKeyDictionary()
 
 
 @kernel
@@ -53,12 +56,18 @@ def _into(out: Floats, at: int, piece: Array, pairs: Ints, weights: Floats) -> N
     _blend(flat, (*shape[:2], *steps), pairs, weights, out, at)
 
 
-def _selection(data: Any, pairs: Ints, as_stored: bool) -> tuple[Any, Ints]:
+def _is_mapped(spectra: Spectra) -> bool:
+    """Tell whether a lazy input lends views of a mapped file, which are read-only."""
+    if spectra not in _MAPPED:
+        _MAPPED[spectra] = not borrow(spectra.data[(slice(1),) * spectra.data.ndim]).flags.writeable
+    return _MAPPED[spectra]
+
+
+def _selection(spectra: Spectra, pairs: Ints) -> tuple[Any, Ints]:
     """Return the index of the bands to ask for, and where `pairs` then lie among them."""
-    if as_stored and isinstance(data, np.ndarray):
+    if spectra.packing is None and isinstance(spectra.data, np.ndarray):
         return slice(None), pairs
-    # A mapped file lends read-only views, and a view of many bands costs less than a copy of few.
-    if as_stored and not borrow(data[(slice(1),) * data.ndim]).flags.writeable:
+    if spectra.packing is None and _is_mapped(spectra):  # a view costs less than a copy
         return slice(low := pairs.min(), pairs.max() + 1), pairs - low
     bands, own = np.unique(pairs, return_inverse=True)
     return bands, own.reshape(pairs.shape)
@@ -72,7 +81,7 @@ def planes(block: Block, pairs: Ints, weights: Floats) -> Floats:
         _into(out, 0, block.values, pairs, weights)
         return out
     data, filled = spectra.data, 0
-    bands, own = _selection(data, pairs, spectra.packing is None)
+    bands, own = _selection(spectra, pairs)
     if spectra.packing is not None:
         _into(out, 0, spectra.read(start, stop, bands), own, weights)
         return out
