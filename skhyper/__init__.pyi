@@ -55,10 +55,13 @@ from .preprocessing import Absorbance as Absorbance
 from .preprocessing import AbsorptionFeature as AbsorptionFeature
 from .preprocessing import BandResampler as BandResampler
 from .preprocessing import BandSelector as BandSelector
+from .preprocessing import BestBands as BestBands
 from .preprocessing import CointegrationResidualizer as CointegrationResidualizer
 from .preprocessing import ContinuumRemoval as ContinuumRemoval
 from .preprocessing import EmpiricalLine as EmpiricalLine
+from .preprocessing import DetectorRepair as DetectorRepair
 from .preprocessing import MinMaxNormalizer as MinMaxNormalizer
+from .preprocessing import PixelMasker as PixelMasker
 from .preprocessing import ReflectanceCalibrator as ReflectanceCalibrator
 from .preprocessing import SavGol as SavGol
 from .preprocessing import SpectralIndex as SpectralIndex
@@ -68,10 +71,12 @@ from .regression import PLSDA as PLSDA
 from .sampling import RandomReflectanceSampler as RandomReflectanceSampler
 from .spatial import AffineRegistration as AffineRegistration
 from .spatial import EdgePreservingFilter as EdgePreservingFilter
+from .spatial import ObjectCounter as ObjectCounter
 from .spatial import ObjectSegmenter as ObjectSegmenter
 from .spatial import SceneNormalizer as SceneNormalizer
 from .spatial import SensorFusion as SensorFusion
 from .unmixing import Unmixer as Unmixer
+from .spatial import measure_objects as measure_objects
 from .video import IDLEMotionCompensator as IDLEMotionCompensator
 from .video import VideoModel as VideoModel
 

@@ -39,6 +39,7 @@ PIXELWISE = [
     sh.SNV(),
     sh.MinMaxNormalizer(),
     sh.BandSelector(),
+    sh.PixelMasker(1000, 0),
     sh.BandResampler([450, 555, 900], fwhm=40),
     sh.SpectralIndex(["ndvi", (500, 400)]),
     sh.ContinuumRemoval(),
@@ -63,10 +64,11 @@ PIXELWISE = [
     sh.ComponentRGB(),
     sh.NeuralRGB(random_state=0),
 ]
-BAND_BY_BAND = (sh.ReflectanceCalibrator, sh.Absorbance, sh.BandSelector)
+BAND_BY_BAND = (sh.ReflectanceCalibrator, sh.Absorbance, sh.BandSelector, sh.PixelMasker)
 # Each with the kind of input that it needs.
 OTHERS = [
     (sh.EdgePreservingFilter(), "image"),
+    (sh.DetectorRepair(), "image"),
     (sh.SceneNormalizer(), "image"),
     (sh.EmpiricalLine(), "panels"),
     (sh.ObjectSegmenter((550, 400), threshold="otsu"), "image"),
@@ -77,6 +79,7 @@ OTHERS = [
     (sh.VideoModel(), "video"),
     (sh.ObjectClassifier(LinearDiscriminantAnalysis()), "objects"),
     (sh.RejectUnknown(sh.CLDA()), "objects"),
+    (sh.BestBands(3, fwhm=30), "objects"),
     (sh.RandomReflectanceSampler(n_per_object=5, random_state=0), "objects"),
 ]
 EVERY = [(estimator, "image") for estimator in PIXELWISE] + OTHERS
@@ -218,6 +221,8 @@ CHECKED = {
     "Pixelwise": sh.Pixelwise(PCA()),
     "RXDetector": sh.RXDetector(false_alarm_rate=0.2),  # the checks want outliers in plain blobs
     "RejectUnknown": sh.RejectUnknown(sh.Pixelwise(LogisticRegression()), false_alarm_rate=1e-6),
+    "BestBands": sh.BestBands(1),
+    "PixelMasker": sh.PixelMasker("brightness", -1e9),
     "NAPCA": sh.NAPCA(),
     "INAPCA": sh.INAPCA(),
     "PLS": sh.PLS(),

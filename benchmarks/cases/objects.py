@@ -163,7 +163,21 @@ def classifier_cases():
         )
 
 
+def memory_cases():
+    """The same image with ever more objects; the peak of memory must not grow with them."""
+    image = np.random.default_rng(0).random((400, 400, 50), np.float32)
+    rows, cols = np.indices(image.shape[:2])
+    model = sh.ObjectClassifier(sh.CLDA(), representation="random_reflectance", random_state=0)
+    for side in (10, 4):
+        objects = rows // side * (400 // side) + cols // side + 1
+        size = f"{objects.max()} objects, image 400x400x50 float32"
+        name = "ObjectClassifier(CLDA, 'random_reflectance')"
+        yield Case(f"{name} fit", size, lambda: model.fit(image, objects % 2 + 1, objects))
+        yield Case(f"{name} predict", size, lambda: model.predict(image, objects))
+
+
 def cases():
     yield from sampler_cases()
     yield from image_cases()
     yield from classifier_cases()
+    yield from memory_cases()

@@ -8,12 +8,13 @@ import warnings
 
 import numpy as np
 from imblearn.pipeline import make_pipeline
+from skimage.measure import label
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.metrics import accuracy_score, f1_score
-from sklearn.model_selection import GridSearchCV, cross_val_predict, train_test_split
+from sklearn.model_selection import cross_val_predict, train_test_split
 from sklearn.preprocessing import StandardScaler
 
 import skhyper as sh
@@ -60,19 +61,22 @@ def decisions(model, n_per_object):
 
 
 def pines_tiles():
-    """Return the pieces of one class in each 5 x 5 tile that have at least 20 pixels."""
+    """Return the pieces of one class in each 5 x 5 tile of at least 20 pixels, and their fields."""
     cube, labels = sh.datasets.load_indian_pines()
     rows, cols = np.indices(labels.shape) // 5
     tiles = (rows * 29 + cols) * 17 + labels.values
     whole = (np.bincount(tiles.ravel())[tiles] >= 20) & (labels.values > 0)
     X, y = sh.labeled_pixels(cube, labels.where(whole, 0), objects=tiles * whole)
-    return X, np.asarray(y)
+    return X, np.asarray(y), label(labels.values)[X.row, X.col]
 
 
 def pines():
-    X, y = pines_tiles()
-    splits = [sh.SpatialBlockKFold(block_size=15, random_state=seed) for seed in range(5)]
-    print(f"Indian Pines, {len(np.unique(X.object))} tiles: accuracy under block folds")
+    X, y, fields = pines_tiles()
+    # The tiles of one field are alike, so whole fields are held out. No block cuts a tile.
+    places = X.drop_vars("object").assign_coords(region=("pixel", fields))
+    splitters = (sh.SpatialBlockKFold(block_size=15, random_state=seed) for seed in range(5))
+    splits = [list(splitter.split(places, y)) for splitter in splitters]
+    print(f"Indian Pines, {len(np.unique(X.object))} tiles: accuracy on held-out fields")
     print_row("", ["forest", "LDA", "LDA's errors over plain LDA's: mean (range) of 5 splits"])
     plain = None
 
@@ -82,20 +86,17 @@ def pines():
         plain = scores if plain is None else plain
         ratios = (1 - scores) / (1 - plain)
         errors = f"{ratios.mean():.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
-        trees = "" if forest is None else held_out(forest, X, y, accuracy_score, splits[0])
+        trees = held_out(forest, X, y, accuracy_score, splits[0])
         print_row(name, [trees, scores[0], errors])
 
     for (name, forest), (_, lda) in zip(decisions(FOREST, 30), decisions(LDA, 30), strict=True):
         report(name, forest, lda)
-    by_object = sh.ObjectClassifier(LDA, n_per_object=30, random_state=0)
-    inner = sh.SpatialBlockKFold(3, block_size=15)
-    report("tuned", None, GridSearchCV(by_object, {"representation": REPRESENTATIONS}, cv=inner))
 
     print(f"\nShuffled labels, forest; the largest class has {np.bincount(y).max() / len(y):.3f}")
     print_row("", ["random split", "by object"])
     y = shuffled(X, y)
     for name, data in (("original", (X, y)), ("Random Reflectance", synthesized(X, y, 30))):
-        honest = held_out(FOREST, *data, accuracy_score, splits[0])
+        honest = held_out(FOREST, *data, accuracy_score, sh.SpatialBlockKFold())
         print_row(name, [random_split(FOREST, *data, accuracy_score), honest])
 
 
@@ -143,7 +144,7 @@ def leaves():
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "Only one sample available")  # classes of a single tile
+    warnings.filterwarnings("ignore", "Only one sample available|The classes")  # of a single field
     for part in sys.argv[1:] or ["pines", "leaves"]:
         {"pines": pines, "leaves": leaves}[part]()
         print()

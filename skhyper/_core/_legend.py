@@ -124,6 +124,12 @@ class Legend:
             return declares_no_data or None
         return not _NO_CLASS.fullmatch(name.strip().casefold())
 
+    def name_of(self, label: Any) -> str:
+        """Return what a table calls a label: its name, "Unknown", or else the label as text."""
+        whole = isinstance(label, float) and label.is_integer()
+        name = self.names.get(label, str(int(label) if whole else label))
+        return self.UNKNOWN_NAME if label == self.unknown else name
+
     def covers(self, classes: Array) -> bool:
         """Tell whether every one of some numeric classes has a name, if any has."""
         if not self.names or classes.dtype.kind in "OSU":

@@ -1,5 +1,6 @@
 """One decision for each object."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -154,7 +155,7 @@ class ObjectClassifier(MetaEstimatorMixin, PixelClassifier):
         return ids
 
     @fitting
-    def fit(self, X: Cube, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Cube, y: Any = None, groups: Any = None) -> Self:
         """Fit a clone of the estimator to the spectra that stand for the objects.
 
         Parameters
@@ -317,8 +318,8 @@ class ObjectClassifier(MetaEstimatorMixin, PixelClassifier):
         Returns
         -------
         pandas.DataFrame
-            Indexed by ``object``, with its ``label``, that label's ``probability``, ``n_pixels``
-            and, where X has that coordinate, ``image``.
+            Indexed by ``object``, with its ``label``, that label's ``probability``, ``n_pixels``,
+            the ``name`` where classes have names or can be Unknown, and any ``image`` of X.
         """
         import pandas as pd
 
@@ -329,6 +330,9 @@ class ObjectClassifier(MetaEstimatorMixin, PixelClassifier):
             "probability": probabilities.max(axis=1),
             "n_pixels": objects.sizes,
         }
+        legend = replace(Legend.of(self.legend_), unknown=getattr(self, "unknown_", None))
+        if legend.names or legend.unknown is not None:
+            columns["name"] = [legend.name_of(label) for label in columns["label"].tolist()]
         if (images := spectra.coord("image")) is not None:
             columns["image"] = images[objects.firsts]
         ids = self._ids(spectra, groups)[objects.firsts]

@@ -314,19 +314,19 @@ class RejectUnknown(MetaEstimatorMixin, SpectralEstimator):
         return True
 
     def _apply(self, X: Cube, method: str) -> Cube:
-        try:
-            return super()._apply(X, method)
-        except NotImplementedError:  # the model needs all of X at once
-            if method != "predict":
-                return getattr(CompiledPipeline(self.estimator_), method)(X)
-        spectra = Spectra.of(X)
+        self._check_fitted()
+        # No plan is kept, since a step within may be fitted again, as with a new white reference.
+        if self._extend(plan := Plan(spectra := Spectra.of(X)), method):
+            return plan.run(spectra, method)
+        if method != "predict":  # the model needs all of X at once
+            return getattr(CompiledPipeline(self.estimator_), method)(X)
         predicted = np.asarray(predict_map(self.estimator_, X))
         predicted = predicted.reshape(spectra.n_pixels, *predicted.shape[len(spectra.shape) :])
         if not self._regresses:
             import pandas as pd
 
             predicted = pd.Index([*self.classes_, self.unknown_]).get_indexer(predicted)
-        self._extend(plan := Plan(spectra), method, predicted)
+        self._extend(plan, method, predicted)
         return plan.run(spectra, method)
 
     def predict(self, X: Cube) -> Cube:

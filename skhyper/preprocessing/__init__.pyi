@@ -2,13 +2,16 @@ from ._absorbance import Absorbance as Absorbance
 from ._absorption import AbsorptionFeature as AbsorptionFeature
 from ._band_resampler import BandResampler as BandResampler
 from ._band_selector import BandSelector as BandSelector
+from ._best_bands import BestBands as BestBands
 from ._calibration import ReflectanceCalibrator as ReflectanceCalibrator
 from ._cointegration import CointegrationResidualizer as CointegrationResidualizer
 from ._continuum import ContinuumRemoval as ContinuumRemoval
 from ._empirical_line import EmpiricalLine as EmpiricalLine
+from ._detector_repair import DetectorRepair as DetectorRepair
 from ._emsc import EMSC as EMSC
 from ._emsc import MSC as MSC
 from ._minmax import MinMaxNormalizer as MinMaxNormalizer
+from ._pixel_masker import PixelMasker as PixelMasker
 from ._savgol import SavGol as SavGol
 from ._snv import SNV as SNV
 from ._spectral_index import SpectralIndex as SpectralIndex

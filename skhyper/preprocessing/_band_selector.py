@@ -1,6 +1,6 @@
 """Keep some bands and drop the others."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,8 @@ from skhyper._core import (
     fitting,
     reduce_blocks,
 )
+
+from ._spectral_index import TOLERANCE
 
 
 def _extremes(block: Block) -> Floats:
@@ -44,6 +46,25 @@ def _chosen(name: str, choice: ArrayLike, bands: Bands) -> Bools:
     return np.asarray(inside.any(axis=0))
 
 
+def _nearest(at: ArrayLike, bands: Bands, among: Bools) -> Bools:
+    """Flag the band that lies nearest to each of some wavelengths."""
+    given = np.atleast_1d(at)
+    if given.dtype.kind not in "fiu" or given.ndim > 1 or not given.size:
+        raise ValueError(f"at={at!r} is invalid; list wavelengths in nm, such as [550, 670].")
+    distances = np.where(among, np.abs(bands.nanometers("BandSelector") - given[:, None]), np.inf)
+    nearest = distances.argmin(axis=1)
+    for row in np.flatnonzero(~(distances.min(axis=1) <= TOLERANCE)):
+        raise ValueError(
+            f"X has no usable band within {TOLERANCE:g} nm of at={given[row]:g}; the nearest is "
+            f"{bands.describe([int(nearest[row])])}. Choose that, or use BandResampler."
+        )
+    if len(twice := np.flatnonzero(np.bincount(nearest) > 1)):
+        raise ValueError(
+            f"Several wavelengths of at fall on {bands.describe(twice.tolist())}; list one of them."
+        )
+    return np.isin(np.arange(bands.n), nearest)
+
+
 class BandSelector(PixelTransformer):
     """Select bands by wavelength, and drop those that carry nothing.
 
@@ -55,6 +76,9 @@ class BandSelector(PixelTransformer):
         The ranges to keep, in nm and with both ends, or one flag for each band; by default all.
     drop : pair, list of pairs or array-like of bool, optional
         The ranges or bands to drop from those.
+    at : array-like of float, optional
+        Of the bands that are left, keep only the nearest to each of these wavelengths, which must
+        lie within 10 nm. They stay in the order of X.
     drop_bad : bool, default=True
         Also drop bands that are flagged bad (the ``good_band`` coordinate, from an ENVI ``bbl``),
         constant, or missing in every training pixel.
@@ -84,11 +108,13 @@ class BandSelector(PixelTransformer):
         keep: ArrayLike | None = None,
         drop: ArrayLike | None = None,
         *,
+        at: ArrayLike | None = None,
         drop_bad: bool = True,
         wavelengths: ArrayLike | None = None,
     ) -> None:
         self.keep = keep
         self.drop = drop
+        self.at = at
         self.drop_bad = drop_bad
         self.wavelengths = wavelengths
 
@@ -107,7 +133,8 @@ class BandSelector(PixelTransformer):
             raise ValueError(
                 f"keep={self.keep!r} and drop={self.drop!r} leave no band; X ends at {ends}."
             )
-        return support & bands.good if self.drop_bad else support
+        support = support & bands.good if self.drop_bad else support
+        return support if self.at is None else _nearest(self.at, bands, support)
 
     def _add(self, spectra: Spectra) -> None:
         """Choose the bands, from these pixels and those before."""
@@ -118,7 +145,7 @@ class BandSelector(PixelTransformer):
         if not spectra.is_dask:  # the first pixels nearly always settle it
             seen = np.fmin(seen, _extremes(Block(spectra, 0, min(spectra.n_pixels, 32))))
         if not (seen[0] < -seen[1])[wanted].all():
-            seen = np.fmin(seen, reduce_blocks(spectra, _extremes, np.fmin))
+            seen = np.fmin(seen, reduce_blocks(spectra, _extremes, cast("Any", np.fmin)))
         low, high = self.extremes_ = seen * [[1], [-1]]
         # In a single spectrum, or copies of one, being constant says nothing against a band.
         self.support_ = wanted & (low < high if (low < high).any() else ~np.isnan(low))
@@ -126,6 +153,11 @@ class BandSelector(PixelTransformer):
     def _check_support(self) -> None:
         if self.drop_bad and np.isnan(self.extremes_).all():
             raise ValueError("X has no valid pixels: every value is NaN, infinite or masked.")
+        if self.at is not None and (lost := self._wanted(self._bands_in) & ~self.support_).any():
+            raise ValueError(
+                f"at= asks for {self._bands_in.describe(np.flatnonzero(lost).tolist())}, where X "
+                "is constant or missing; choose other wavelengths, or pass drop_bad=False."
+            )
         if not self.support_.any():
             raise ValueError(
                 "Every chosen band is flagged bad, constant or missing; choose others, or pass "

@@ -1,5 +1,7 @@
+from ._counter import ObjectCounter as ObjectCounter
 from ._edge_preserving import EdgePreservingFilter as EdgePreservingFilter
 from ._fusion import SensorFusion as SensorFusion
+from ._measure import measure_objects as measure_objects
 from ._registration import AffineRegistration as AffineRegistration
 from ._scene_normalizer import SceneNormalizer as SceneNormalizer
 from ._segmenter import ObjectSegmenter as ObjectSegmenter

@@ -29,6 +29,7 @@ from ._connected import number_objects
 # The gap between the medians of Otsu's two groups, over the sum of their interquartile ranges, is
 # 0.81 for normal noise and 1 for an even ramp of light.
 _LEAST_SEPARATION = 1.05
+UNERODED = "skhyper_uneroded"  # in a map's encoding, what `measure_objects` finds the outlines by
 
 
 def _square(side: int) -> Any:
@@ -54,6 +55,14 @@ def otsu_threshold(frames: Floats, side: int) -> tuple[float, float]:
     # returns its lower edge, which the background of the next image would cross.
     threshold = (tame[~above].mean() + tame[above].mean()) / 2
     return float(threshold), float((upper[1] - lower[1]) / spread)
+
+
+def check_erosion(erosion: int, min_size: int) -> None:
+    """Refuse an erosion or a least size that makes no sense."""
+    check_number("erosion", erosion, 0, integer=True)
+    check_number("min_size", min_size, 1, integer=True)
+    if erosion and erosion % 2 == 0:
+        raise ValueError(f"erosion={erosion} would shift the objects; choose an odd number, or 0.")
 
 
 class ObjectSegmenter(SpectralEstimator):
@@ -134,12 +143,7 @@ class ObjectSegmenter(SpectralEstimator):
 
     def _check_params(self) -> None:
         check_choice("keep", self.keep, ("above", "below"))
-        check_number("erosion", self.erosion, 0, integer=True)
-        check_number("min_size", self.min_size, 1, integer=True)
-        if self.erosion and self.erosion % 2 == 0:
-            raise ValueError(
-                f"erosion={self.erosion} would shift the objects; choose an odd number, or 0."
-            )
+        check_erosion(self.erosion, self.min_size)
 
     def _fit(self, X: Cube) -> tuple[Spectra, Floats | None]:
         """Fit, and return X with its index if that had to be computed."""
@@ -182,6 +186,9 @@ class ObjectSegmenter(SpectralEstimator):
         objects = spectra.wrap(out.ravel())
         if containers.is_dataarray(objects):
             objects.attrs |= Legend(fill=0).attrs()
+            if self.erosion > 1:
+                objects.attrs["erosion"] = int(self.erosion)
+                objects.encoding[UNERODED] = frames, self.threshold_, sign
         return objects
 
     @fitting

@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -304,6 +305,20 @@ def test_predict_map_decides_whole_objects_through_a_search(leaves):
         sh.predict_map(search, trays[2])
 
 
+@pytest.mark.parametrize("representation", ["bootstrap_mean", "random_reflectance"])
+def test_memory_does_not_grow_with_the_objects(representation, one_thread):
+    X, peaks = np.random.default_rng(0).random((8000, 100), np.float32), []
+    for n_objects in (800, 2000):
+        ids = np.arange(len(X)) % n_objects
+        model = ObjectClassifier(sh.CLDA(), representation=representation)
+        tracemalloc.start()
+        model.fit(X, ids % 2, ids).predict(X, ids)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.1 * peaks[0]  # all their spectra would take 96 and 240 MB
+
+
+@pytest.mark.filterwarnings("ignore:The classes .* occur only in the objects of one fold")
 def test_objects_beat_pixels_on_indian_pines(pines):
     cube, labels = pines
     rows, cols = np.indices(labels.shape) // 5

@@ -139,7 +139,7 @@ def test_a_foreign_object_is_unknown_beside_an_object_classifier(inside):
     assert (sh.predict_map(model, scan, objects=objects)[FOREIGN] == 3).all()
     if inside:
         table = model.predict_objects(scan, objects)
-        assert table.index[table.label == 3].tolist() == np.unique(objects[FOREIGN]).tolist()
+        assert table.index[table.name == "Unknown"].tolist() == np.unique(objects[FOREIGN]).tolist()
 
 
 @pytest.mark.filterwarnings("ignore:.* pixels have a gain under min_gain")
@@ -185,6 +185,15 @@ def test_a_limit_for_pixels_is_learned_on_pixels():
     found = sh.RejectUnknown(FrozenEstimator(on_means.estimator_)).fit(pixels).predict(scan)
     assert np.isnan(found[FOREIGN]).all()
     assert np.isnan(found).mean() < 0.03
+
+
+def test_a_new_white_reference_reaches_the_limit_too():
+    (cube, labels), scan = belt(), belt(1, PLASTIC)[0]
+    model = sh.RejectUnknown(make_pipeline(sh.ReflectanceCalibrator(1.0), sh.CLDA()))
+    expected, lamp = model.fit(cube, labels).predict(scan), np.linspace(0.5, 2, 60) ** 3
+    assert (model.predict(scan * lamp) == 3).all()
+    model.estimator_[0].set_params(white=lamp).fit(scan)
+    assert_array_equal(model.predict(scan * lamp), expected)
 
 
 def test_bad_and_dropped_bands_change_nothing():

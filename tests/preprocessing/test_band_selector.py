@@ -45,3 +45,18 @@ def test_impossible_choices_are_explained(X):
     X.wavelength.attrs["units"] = "cm-1"
     with pytest.raises(ValueError, match="wavenumbers"):
         sh.BandSelector((400, 500)).fit(X)
+
+
+def test_at_keeps_the_nearest_usable_band_of_each_wavelength():
+    X = sh.as_spectra([[1, 2, 3, 7], [4, 5, 6, 7]], wavelengths=[500, 508, 600, 700])
+    assert sh.BandSelector(at=[603, 502]).fit_transform(X).values.tolist() == [[1, 3], [4, 6]]
+    flagged = X.assign_coords(good_band=("band", [False, True, True, True]))
+    assert sh.BandSelector(at=502).fit_transform(flagged).wavelength.values.tolist() == [508]
+    for at, message in [
+        ([550], "no usable band within 10 nm of at=550"),
+        ([599, 601], r"Several wavelengths of at fall on band 2 \(600 nm\)"),
+        ([500, 700], r"asks for band 3 \(700 nm\), where X is constant"),
+        ("red", "list wavelengths in nm"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            sh.BandSelector(at=at).fit(X)
