@@ -54,7 +54,7 @@ def rebuilt():
         state = {name: value for name, value in vars(fitted).items() if not name.startswith("_")}
         check(state)
         twin = clone(fitted)
-        vars(twin).update(state, _bands_in_=fitted._bands_in_)
+        vars(twin).update(state)
         return twin
 
     return rebuild

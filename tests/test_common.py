@@ -17,6 +17,7 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -38,8 +39,12 @@ PIXELWISE = [
     sh.SNV(),
     sh.MinMaxNormalizer(),
     sh.BandSelector(),
+    sh.PixelMasker(1000, 0),
     sh.BandResampler([450, 555, 900], fwhm=40),
-    sh.SpectralIndex(),
+    sh.SpectralIndex(["ndvi", (500, 400)]),
+    sh.ContinuumRemoval(),
+    sh.AbsorptionFeature((400, 1000)),
+    sh.Unmixer(n_endmembers=3),
     sh.SpliceCorrector(710),
     sh.CointegrationResidualizer(),
     sh.Pixelwise(PCA(2)),
@@ -47,8 +52,11 @@ PIXELWISE = [
     sh.NAPCA(2, noise="regression"),
     sh.INAPCA(2, noise="regression"),
     sh.CLDA(),
+    sh.PLS(2),
+    sh.PLSDA(2),
     sh.OTFPTransformer(max_components=2),
     sh.ACEDetector(),
+    sh.MatchedFilter(np.linspace(0.2, 0.4, 31)),
     sh.RXDetector(),
     sh.SpectralAngleClassifier(),
     sh.TrueColor(),
@@ -56,10 +64,13 @@ PIXELWISE = [
     sh.ComponentRGB(),
     sh.NeuralRGB(random_state=0),
 ]
-BAND_BY_BAND = (sh.ReflectanceCalibrator, sh.Absorbance, sh.BandSelector)
+BAND_BY_BAND = (sh.ReflectanceCalibrator, sh.Absorbance, sh.BandSelector, sh.PixelMasker)
 # Each with the kind of input that it needs.
 OTHERS = [
     (sh.EdgePreservingFilter(), "image"),
+    (sh.DetectorRepair(), "image"),
+    (sh.SceneNormalizer(), "image"),
+    (sh.EmpiricalLine(), "panels"),
     (sh.ObjectSegmenter((550, 400), threshold="otsu"), "image"),
     (sh.OneBitBandSelector(alpha=1.0), "image"),
     (sh.AffineRegistration(([[0, 0], [0, 9], [9, 0]],) * 2), "pair"),
@@ -67,6 +78,8 @@ OTHERS = [
     (sh.IDLEMotionCompensator(), "video"),
     (sh.VideoModel(), "video"),
     (sh.ObjectClassifier(LinearDiscriminantAnalysis()), "objects"),
+    (sh.RejectUnknown(sh.CLDA()), "objects"),
+    (sh.BestBands(3, fwhm=30), "objects"),
     (sh.RandomReflectanceSampler(n_per_object=5, random_state=0), "objects"),
 ]
 EVERY = [(estimator, "image") for estimator in PIXELWISE] + OTHERS
@@ -101,6 +114,8 @@ def sample(kind):
     if kind == "video":
         frames = [X.roll(col=shift).values for shift in (2, 1, 0)]
         return sh.as_spectra(np.array(frames), wavelengths=WAVELENGTHS), None
+    if kind == "panels":
+        return X[0], (X[0].values - 0.05) / 2
     if kind == "objects":
         return sh.labeled_pixels(X, y, objects=1 + np.indices(y.shape)[1] // 3)
     return X, y
@@ -165,6 +180,26 @@ class SpliceCorrector(SpreadOverTheVisible, sh.SpliceCorrector):
     pass
 
 
+class AbsorptionFeature(SpreadOverTheVisible, sh.AbsorptionFeature):
+    _fewest_bands = 2
+
+
+class MatchedFilter(sh.MatchedFilter):
+    """Its target has as many bands as X."""
+
+    def _solve(self, moments, spectra):
+        given, self.target = self.target, moments.mean + np.arange(1, len(moments.mean) + 1)
+        super()._solve(moments, spectra)
+        self.target = given
+
+
+class EmpiricalLine(sh.EmpiricalLine):
+    """Random labels are no reflectances, so X stands in for them."""
+
+    def fit(self, X, y=None):
+        return super().fit(X, None if y is None else Spectra.of(X).read())
+
+
 class TrueColor(sh.TrueColor):
     """Two or three bands have no true color, so they are interpolated to six."""
 
@@ -178,14 +213,26 @@ CHECKED = {
     "BandResampler": BandResampler([450, 700]),
     "SpectralIndex": SpectralIndex((900, 400)),
     "SpliceCorrector": SpliceCorrector(660),
+    "AbsorptionFeature": AbsorptionFeature((400, 900), fill=650),
+    "MatchedFilter": MatchedFilter(None),
+    "EmpiricalLine": EmpiricalLine(),
+    "Unmixer": sh.Unmixer(n_endmembers=2),
     "TrueColor": TrueColor(),
     "Pixelwise": sh.Pixelwise(PCA()),
     "RXDetector": sh.RXDetector(false_alarm_rate=0.2),  # the checks want outliers in plain blobs
+    "RejectUnknown": sh.RejectUnknown(sh.Pixelwise(LogisticRegression()), false_alarm_rate=1e-6),
+    "BestBands": sh.BestBands(1),
+    "PixelMasker": sh.PixelMasker("brightness", -1e9),
     "NAPCA": sh.NAPCA(),
     "INAPCA": sh.INAPCA(),
+    "PLS": sh.PLS(),
+    "PLSDA": sh.PLSDA(),
     "OTFPTransformer": sh.OTFPTransformer(),
 }
-EXPECTED_FAILURES = {"SpectralIndex": {"check_fit2d_1feature": "An index needs two bands."}}
+EXPECTED_FAILURES = {
+    "SpectralIndex": {"check_fit2d_1feature": "An index needs two bands."},
+    "RejectUnknown": {"check_classifiers_one_label_sample_weights": "It rejects some spectra."},
+}
 
 
 # The checks' random, few-banded tables rightly draw the warnings on flat and negative spectra.

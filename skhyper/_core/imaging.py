@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from ._kernel import kernel
-from ._lanes import prefetch
+from ._kernel import read_only as read_only
 from ._types import Bools, Floats
+from .lanes import prefetch
 
 Planes = NDArray[np.float32]
 Matrix = Floats
@@ -137,13 +138,6 @@ def zero_bad_bands(spectra: Floats, good: Bools) -> Floats:
         spectra = spectra.copy()
         spectra[..., ~good] = 0
     return spectra
-
-
-def read_only(image: Floats) -> Floats:
-    """Return a contiguous, read-only view, so that one compiled kernel serves every image."""
-    view = np.ascontiguousarray(image).view()
-    view.flags.writeable = False
-    return view
 
 
 @kernel

@@ -1,5 +1,7 @@
 from ._ace import ACEDetector as ACEDetector
+from ._matched_filter import MatchedFilter as MatchedFilter
 from ._object_classifier import ObjectClassifier as ObjectClassifier
-from ._predict_map import predict_map as predict_map
+from ._object_classifier import predict_map as predict_map
+from ._reject_unknown import RejectUnknown as RejectUnknown
 from ._rx import RXDetector as RXDetector
 from ._spectral_angle import SpectralAngleClassifier as SpectralAngleClassifier

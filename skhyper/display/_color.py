@@ -4,33 +4,30 @@ from typing import Literal
 
 import numpy as np
 
-from skhyper._core import Array, Block, Floats, Stage, kernel
+from skhyper._core import Array, Block, Floats, Spectra, Stage, kernel
 
 # IEC 61966-2-1
 XYZ_TO_RGB = np.array(
     [[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.2040, 1.0570]]
 )
-_RELATIVE_XYZ_TO_RGB = XYZ_TO_RGB * np.linalg.solve(XYZ_TO_RGB, np.ones(3))
+_RELATIVE_XYZ_TO_RGB = XYZ_TO_RGB * np.linalg.solve(XYZ_TO_RGB, np.ones(3))  # white is (1, 1, 1)
 
-# Height, center, and inverse widths below and above it (Wyman, Sloan and Shirley, 2013, table 1).
+# The observer as a sum of Gaussians (Wyman, Sloan and Shirley, 2013, table 1). Each has a channel,
+# a height, a center, and inverse widths below and above the center.
 _LOBES = (
-    (
-        (0.362, 442.0, 0.0624, 0.0374),
-        (1.056, 599.8, 0.0264, 0.0323),
-        (-0.065, 501.1, 0.0490, 0.0382),
-    ),
-    ((0.821, 568.8, 0.0213, 0.0247), (0.286, 530.9, 0.0613, 0.0322)),
-    ((1.217, 437.0, 0.0845, 0.0278), (0.681, 459.0, 0.0385, 0.0725)),
+    *((0, 0.362, 442.0, 0.0624, 0.0374), (0, 1.056, 599.8, 0.0264, 0.0323)),
+    *((0, -0.065, 501.1, 0.0490, 0.0382), (1, 0.821, 568.8, 0.0213, 0.0247)),
+    *((1, 0.286, 530.9, 0.0613, 0.0322), (2, 1.217, 437.0, 0.0845, 0.0278)),
+    (2, 0.681, 459.0, 0.0385, 0.0725),
 )
 
 
 def matching_functions(wavelengths: Floats) -> Floats:
     """Return the CIE 1931 2-degree observer at `wavelengths` in nm, as ``(n, 3)`` XYZ."""
     out = np.zeros((len(wavelengths), 3))
-    for channel, lobes in enumerate(_LOBES):
-        for height, center, below, above in lobes:
-            distance = (wavelengths - center) * np.where(wavelengths < center, below, above)
-            out[:, channel] += height * np.exp(-(distance**2) / 2)
+    for channel, height, center, below, above in _LOBES:
+        distance = (wavelengths - center) * np.where(wavelengths < center, below, above)
+        out[:, channel] += height * np.exp(-(distance**2) / 2)
     return out
 
 
@@ -56,8 +53,8 @@ def _lab_to_linear(lab: Floats, out: Floats) -> None:
 def _apply_curve(values: Floats) -> None:
     for index in range(len(values)):
         value = np.float64(values[index])
-        # A power does not vectorize, so value**(5/12) comes from its fourth root, and from that
-        # root**(-1/3) by Newton's method, which reaches float64 precision in four steps.
+        # The sRGB curve needs value**(5/12) = root**2 * root**(-1/3). A power would take three
+        # times as long as these four steps of Newton's method, which reach float64 precision.
         root = np.sqrt(np.sqrt(abs(value)))
         inverse = 2.01 + root * (1.03 * root - 2.02)
         for _ in range(4):
@@ -66,21 +63,20 @@ def _apply_curve(values: Floats) -> None:
         values[index] = 0.0 if value < 0 else 1.0 if value >= 1 else encoded
 
 
-def outside_unit_range(colors: Floats) -> bool:
-    """Tell whether any value lies outside [0, 1] by more than half a level of 8 bits."""
-    return bool((colors < -0.5 / 255).any() or (colors > 1 + 0.5 / 255).any())
-
-
-def lab_to_srgb(lab: Floats, out: Floats) -> None:
-    """Write the sRGB colors of a CIELAB table into the contiguous `out`, clipped to the gamut."""
-    flat = lab.ravel()
-    flat.flags.writeable = False  # one compiled version for both kinds
-    _lab_to_linear(flat, out.reshape(-1))
-    _apply_curve(out.reshape(-1))
+def as_colors(picture: Spectra) -> Floats | None:
+    """Return a table of colors from 0 to 1; None unless X has three bands of those, or of uint8."""
+    if picture.n_bands != 3:
+        return None
+    scaled = picture.packing and (picture.packing.gains != picture.packing.divisor).any()
+    colors = picture.read() / (255 if picture.data.dtype == np.uint8 and not scaled else 1)
+    return None if (np.abs(colors - 0.5) > 0.5 + 0.5 / 255).any() else colors
 
 
 class Encode(Stage):
-    """Turn three coordinates into sRGB in [0, 1]; NaN stays NaN."""
+    """Turn three coordinates into sRGB, clipped to [0, 1]; NaN stays NaN.
+
+    scikit-image's `lab2rgb` and `xyz2rgb` give the same, but slow a whole transform by a third.
+    """
 
     n_outputs = 3
 
@@ -89,9 +85,10 @@ class Encode(Stage):
 
     def __call__(self, block: Block, out: Array) -> None:
         if self.source == "lab":
-            lab_to_srgb(block.values, out)
+            _lab_to_linear(block.values.reshape(-1), out.reshape(-1))
         elif self.source == "linear":
             out[:] = block.values
-            _apply_curve(out.reshape(-1))
         else:
             np.clip(block.values, 0, 1, out=out)
+        if self.source != "srgb":
+            _apply_curve(out.reshape(-1))

@@ -1,6 +1,8 @@
 """Vegetation indices and normalized differences."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +15,18 @@ from skhyper._core import (
     Block,
     Chain,
     Floats,
-    Ints,
+    Pick,
     PixelTransformer,
+    Plan,
     Spectra,
     Stage,
     check_number,
-    is_finite_row,
     kernel,
-    valid_pixels,
 )
 
 TOLERANCE = 10.0
 _INTERPOLATION_REACH = 20.0  # further off, a band may lie across the red edge
+_BLOCK_VALUES = 2**19  # with fewer, the calls would take longer than the pixels
 HIGHEST_REFLECTANCE = 2.0  # glints pass 1; percent and scaled integers lie far beyond
 
 
@@ -44,6 +46,7 @@ def normalized_difference(a: Floats, b: Floats) -> Floats:
 # The docstring of SpectralIndex gives the sources.
 INDICES = {
     "ari": Index((550, 700), lambda a, b: 1 / a - 1 / b, False),
+    "brightness": Index((), np.positive),
     "carter5": Index((695, 670), np.divide),
     "cri550": Index((510, 550), lambda a, b: 1 / a - 1 / b, False),
     "evi": Index((800, 670, 480), lambda n, r, b: 2.5 * (n - r) / (n + 6 * r - 7.5 * b + 1), False),
@@ -56,6 +59,7 @@ INDICES = {
     "ndwi": Index((860, 1240), normalized_difference),
     "pri": Index((531, 570), normalized_difference),
     "psri": Index((678, 500, 750), lambda r, b, n: (r - b) / n),
+    "rep": Index((670, 700, 740, 780), lambda r, a, b, n: 700 + 40 * ((r + n) / 2 - a) / (b - a)),
     "savi": Index((800, 670), lambda n, r: 1.5 * (n - r) / (n + r + 0.5), False),
     "sipi": Index((800, 445, 680), lambda n, b, r: (n - b) / (n - r)),
     "sr": Index((800, 670), np.divide),
@@ -63,28 +67,49 @@ INDICES = {
 }
 
 
-def look_up(name: Any, parameter: str = "name", also: str = "") -> tuple[str, Index]:
-    """Return the label and the definition of a named index or of a pair of wavelengths."""
+def _is_numeric(name: Any) -> bool:
+    return all(isinstance(part, Real) for part in np.array(name, object).flat)
+
+
+def look_up(name: Any) -> tuple[str, Index]:
+    """Return the label and the definition of a named index, or of one or two wavelengths."""
     if isinstance(name, str) and name.lower() in INDICES:
         return name.lower(), INDICES[name.lower()]
-    pair = np.asarray(name)
-    if pair.shape == (2,) and pair.dtype.kind in "fiu" and np.isfinite(pair).all():
-        return f"nd_{pair[0]:g}_{pair[1]:g}", Index(tuple(pair.tolist()), normalized_difference)
+    given = np.asarray(name if _is_numeric(name) else None)
+    if given.shape in ((), (2,)) and given.dtype.kind in "fiu" and np.isfinite(given).all():
+        if not given.shape:
+            return f"r_{given:g}", Index((float(given),), np.positive)
+        return f"nd_{given[0]:g}_{given[1]:g}", Index(tuple(given.tolist()), normalized_difference)
     raise ValueError(
-        f"{parameter}={name!r} is invalid; choose {also}a pair of wavelengths in nm or one of "
-        f"{', '.join(map(repr, INDICES))}."
+        f"The index name={name!r} is invalid; choose one wavelength or a pair of wavelengths in "
+        f"nm, one of {', '.join(map(repr, INDICES))}, or a list of such."
     )
+
+
+def look_up_all(names: Any) -> list[tuple[str, Index]]:
+    """Do as `look_up` for one index or a list of them; two bare numbers are one index, a pair."""
+    parts = np.array(names, object)
+    are_numbers = parts.ndim == 1 and _is_numeric(parts)
+    if (
+        not parts.ndim
+        or not len(parts)
+        or (are_numbers and (len(parts) == 2 or type(names) is tuple))
+    ):
+        return [look_up(names)]
+    found = [look_up(name) for name in names]
+    labels = [label for label, _ in found]
+    if twice := [label for label in labels if labels.count(label) > 1]:
+        raise ValueError(f"The index {twice[0]} is listed twice; list each once.")
+    return found
 
 
 def reading_weights(
     bands: Bands, targets: tuple[float, ...], tolerance: float, label: str
 ) -> Floats:
-    """Return the ``(n_bands, n_targets)`` matrix that reads spectra at the `targets`."""
-    wavelengths = bands.nanometers(label)
-    flags = bands.coord("good_band")
-    good = np.arange(bands.n) if flags is None else np.flatnonzero(flags)
-    if not len(good):
-        raise ValueError(f"{label} has no band to read: good_band flags all of them as bad.")
+    """Return the matrix that reads spectra at each of `targets`; for none, their mean."""
+    if not targets:
+        return np.asarray(bands.good[:, None] / bands.good.sum())
+    wavelengths, good = bands.nanometers(label), np.flatnonzero(bands.good)
     weights = np.zeros((bands.n, len(targets)))
     for column, target in enumerate(targets):
         offsets = wavelengths[good] - target
@@ -111,72 +136,77 @@ def reading_weights(
     return weights
 
 
+@cache
+def _compiled(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a formula that takes one pass over its planes, and not one for each operation."""
+    return formula if isinstance(formula, np.ufunc) else kernel(formula)
+
+
 @kernel
-def _interpolate(pixels: Floats, bands: Ints, shares: Floats, out: Floats) -> None:
-    for pixel in range(len(pixels)):
-        finite = is_finite_row(pixels, pixel)
-        for column in range(len(bands)):
-            value = shares[column, 0] * pixels[pixel, bands[column, 0]]
-            value += shares[column, 1] * pixels[pixel, bands[column, 1]]
-            out[pixel, column] = value if finite else np.nan
+def _store(values: Floats, column: int, out: Floats, n_columns: int) -> int:
+    """Copy into a column of a flat table, with NaN for infinity; return how many are NaN."""
+    count = 0
+    for pixel in range(len(values)):
+        value = out.dtype.type(values[pixel])
+        count += value - value != 0
+        out[np.uintp(pixel * n_columns + column)] = value if value - value == 0 else np.nan
+    return count
 
 
-class Reading(Affine):
-    """The map of `reading_weights`, which needs two bands for each output and none between."""
+class _Formulas(Stage):
+    """Compute indices from their reflectances, which `weights` give where the block has bands."""
 
-    def __init__(self, weights: Floats) -> None:
-        super().__init__(weights)
-        self.bands = np.argsort(-weights.T)[:, [0, 1 % len(weights)]].copy()
-        nearest = weights.max(axis=0)
-        self.shares = np.column_stack([nearest, 1 - nearest])
+    leaves_gaps = True
+
+    def __init__(self, names: Any, weights: Floats | None = None) -> None:
+        self.names, self.n_outputs = names, len(look_up_all(names))
+        if weights is not None:
+            self.n_inputs = int(np.count_nonzero(weights))
+            self.min_pixels = _BLOCK_VALUES // max(weights.shape[1], 2)
+        else:
+            weights = np.eye(sum(len(index.wavelengths) or 1 for _, index in self.indices))
+        pairs = np.argsort(-weights.T, axis=1, kind="stable")[:, [0, min(1, len(weights) - 1)]]
+        self.weights = np.take_along_axis(weights.T, pairs, axis=1) * [1, len(weights) > 1]
+        self.pairs = np.ascontiguousarray(np.where(self.weights > 0, pairs, pairs[:, :1]))
+
+    @cached_property
+    def indices(self) -> list[tuple[str, Index]]:
+        return look_up_all(self.names)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: one for key, one in vars(self).items() if key != "indices"}  # of lambdas
 
     def __call__(self, block: Block, out: Array) -> None:
-        _interpolate(block.values, self.bands, self.shares, out)
-
-
-class _Formula(Stage):
-    n_outputs = 1
-
-    def __init__(self, name: Any, *, quiet: bool) -> None:
-        self.name = name  # the formulas themselves cannot be pickled
-        self.quiet = quiet
-
-    def __call__(self, block: Block, out: Array) -> None:
-        label, index = look_up(self.name)
-        values = block.values
-        if not index.scale_free:
-            brightest = values.max(axis=1)
-            if (brightest > HIGHEST_REFLECTANCE).sum() > (brightest <= HIGHEST_REFLECTANCE).sum():
-                raise ValueError(
-                    f"{label} needs reflectance from 0 to 1, but X reaches "
-                    f"{np.nanmax(brightest):g}. Divide X by its scale factor, or calibrate it "
-                    "with ReflectanceCalibrator."
+        planes, first, n_undefined = Pick.planes(block, self.pairs, self.weights), 0, 0
+        for column, (label, index) in enumerate(self.indices):
+            values = planes[first : (first := first + (len(index.wavelengths) or 1))]
+            if not index.scale_free and np.fmax.reduce(values, None) > HIGHEST_REFLECTANCE:
+                block.repaired(
+                    f"{label} needs reflectance from 0 to 1, and {{count}} pixels exceed "
+                    f"{HIGHEST_REFLECTANCE:g}. Unless they are glints, divide X by its scale "
+                    "factor or calibrate it with ReflectanceCalibrator.",
+                    np.count_nonzero(values.max(axis=0) > HIGHEST_REFLECTANCE),
                 )
-        out[:, 0] = index.formula(*values.T)
-        undefined = ~np.isfinite(out[:, 0])
-        if undefined.any():
-            out[undefined] = np.nan
-            if not self.quiet:
+            n_undefined += _store(
+                _compiled(index.formula)(*values), column, out.reshape(-1), out.shape[1]
+            )
+        if n_undefined:
+            missing = np.isnan(planes).any(axis=0)
+            out[missing] = np.nan
+            for (label, _), count in zip(self.indices, np.isnan(out).sum(axis=0), strict=True):
                 message = f"{label} divides by zero in {{count}} pixels, which become NaN."
-                block.repaired(message, valid_pixels(values[undefined]).sum())
-
-
-def index_stage(name: Any, bands: Bands, tolerance: float, *, quiet: bool = False) -> Stage:
-    """Return the stage that computes an index; `quiet` lets divisions by zero pass as NaN."""
-    label, index = look_up(name)
-    weights = reading_weights(bands, index.wavelengths, tolerance, f"The index {label}")
-    key = label if isinstance(name, str) else index.wavelengths
-    return Chain([Reading(weights), _Formula(key, quiet=quiet)])
+                block.repaired(message, count - np.count_nonzero(missing))
 
 
 class SpectralIndex(PixelTransformer):
-    """Compute a vegetation index, or the normalized difference of two wavelengths.
+    """Compute vegetation indices, or the normalized difference of two wavelengths.
 
     Parameters
     ----------
-    name : str or pair of float, default="ndvi"
-        An index from the table below, or wavelengths ``(a, b)`` in nm for
-        ``(Ra - Rb) / (Ra + Rb)``.
+    name : str, float, pair of float or list of them, default="ndvi"
+        An index from the table below, ``"brightness"`` for the mean of the bands, one wavelength
+        in nm for its reflectance, or two for ``(Ra - Rb) / (Ra + Rb)``. A list of those gives
+        several indices in one pass; a list of just two numbers is a pair.
     tolerance : float, default=10.0
         How far, in nm, the nearest band may lie from a wavelength that the index needs. Raise it
         for the broad bands of a multispectral camera.
@@ -185,14 +215,12 @@ class SpectralIndex(PixelTransformer):
 
     Attributes
     ----------
-    n_features_in_ : int
-        Number of bands.
-    wavelengths_ : ndarray of shape (n_bands,)
-        Band centers of X.
+    weights_ : ndarray of shape (n_bands, n_wavelengths)
+        How each wavelength is read from the bands. No other band is read, or can cost a pixel.
 
     Notes
     -----
-    The output has one band, named after the index. ``R800`` is the reflectance at 800 nm,
+    The output has a band for each index, named after it. ``R800`` is the reflectance at 800 nm,
     interpolated between the bands to either side where both lie within 20 nm, and
     otherwise that of the nearest band. Bands that ``good_band`` flags as bad are passed over. A
     division by zero gives NaN, with one warning.
@@ -213,6 +241,7 @@ class SpectralIndex(PixelTransformer):
     ``ndwi``    (R860 - R1240) / (R860 + R1240)                       Gao 1996
     ``pri``     (R531 - R570) / (R531 + R570)                         Gamon et al. 1992
     ``psri``    (R678 - R500) / R750                                  Merzlyak et al. 1999
+    ``rep``     700 + 40 ((R670 + R780) / 2 - R700) / (R740 - R700)   Guyot and Baret 1988
     ``savi``    1.5 (R800 - R670) / (R800 + R670 + 0.5)               Huete 1988
     ``sipi``    (R800 - R445) / (R800 - R680)                         Penuelas et al. 1995
     ``sr``      R800 / R670                                           Jordan 1969
@@ -222,7 +251,8 @@ class SpectralIndex(PixelTransformer):
     Formulas and sources are as listed by PlantCV (``spectral_index``) or by the R package hsdar
     (``vegindex``). Indices that were defined on broad bands take 800 nm for near infrared, 670 nm
     for red and 480 nm for blue. ``ari``, ``cri550``, ``evi``, ``mcari`` and ``savi`` need
-    reflectance from 0 to 1, and refuse percent or counts.
+    reflectance from 0 to 1, and warn of percent or counts. ``rep`` is the position of the red edge
+    in nm, and means something only on vegetation.
 
     Examples
     --------
@@ -231,9 +261,11 @@ class SpectralIndex(PixelTransformer):
     [[0.5]]
     """
 
+    _learns = False
+
     def __init__(
         self,
-        name: str | tuple[float, float] = "ndvi",
+        name: str | float | Sequence[Any] = "ndvi",
         *,
         tolerance: float = TOLERANCE,
         wavelengths: ArrayLike | None = None,
@@ -242,10 +274,37 @@ class SpectralIndex(PixelTransformer):
         self.tolerance = tolerance
         self.wavelengths = wavelengths
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
+    def _check_params(self) -> None:
         check_number("tolerance", self.tolerance, 0)
-        self._label_ = look_up(self.name)[0]
-        return index_stage(self.name, spectra.bands, self.tolerance)
 
-    def _output_bands(self, bands: Bands) -> Bands:
-        return Bands.named([self._label_])
+    def _weights(self, bands: Bands) -> Floats:
+        return np.hstack(
+            [
+                reading_weights(bands, index.wavelengths, self.tolerance, f"The index {label}")
+                for label, index in look_up_all(self.name)
+            ]
+        )
+
+    def learn(self, spectra: Spectra, y: Any) -> None:
+        self.weights_ = self._weights(spectra.bands)
+        self.used_bands_ = np.asarray(self.weights_.any(axis=1))
+
+    def stage(self, method: str) -> Stage | None:
+        if method != "transform":
+            return None
+        if not np.array_equal(self.weights_, self._weights(self._bands_in)):
+            raise ValueError("The index has been changed since fit; call fit again.")
+        used = self.used_bands_
+        reading = (
+            [Affine(self.weights_)] if used.all() else [Pick(used), Affine(self.weights_[used])]
+        )
+        return Chain([*reading, _Formulas(self.name)])
+
+    def _add_to(self, plan: Plan, method: str, stage: Stage) -> None:
+        # After other steps the matrix folds into theirs. At the start, X is best read in place.
+        if not plan.stages and np.count_nonzero(self.weights_, axis=0).max() <= 2:
+            stage = _Formulas(self.name, self.weights_)
+        super()._add_to(plan, method, stage)
+
+    def output_bands(self, bands: Bands) -> Bands:
+        return Bands.named(label for label, _ in look_up_all(self.name))

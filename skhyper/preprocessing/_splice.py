@@ -1,7 +1,6 @@
 """Remove the steps where the ranges of two detectors meet."""
 
-import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,88 +10,14 @@ from skhyper._core import (
     Array,
     Block,
     Floats,
-    Ints,
     PixelTransformer,
     Spectra,
     Stage,
     check_choice,
     check_number,
-    is_finite_row,
-    kernel,
+    splicing,
+    warn,
 )
-
-MAX_GAP = 1.5  # in band spacings; across more, a step cannot be told from the spectrum's own shape
-
-
-def level_weights(axis: Floats, usable: Ints, at: float, width: float) -> Floats:
-    """Return the weights of the bands that give a spectrum's level at one wavelength.
-
-    It is the value of a line through the bands within `width` and the nearest one on each side,
-    or through the last two where `at` lies beyond them.
-    """
-    distinct, first = np.unique(axis[usable], return_index=True)
-    right = int(np.clip(np.searchsorted(distinct, at), 1, max(len(distinct) - 1, 1)))
-    chosen = np.abs(distinct - at) <= width / 2
-    chosen[right - 1 : right + 1] = True
-    design = np.vander(distinct[chosen] - at, min(chosen.sum(), 2), increasing=True)
-    weights = np.zeros(len(axis))
-    weights[usable[first[chosen]]] = np.linalg.pinv(design)[0]
-    return np.where(np.abs(weights) > 1e-12, weights, 0.0)
-
-
-def meeting_point(lower: Floats, upper: Floats, at: float) -> float | None:
-    """Return the wavelength at which two ranges are compared, or None if a gap parts them."""
-    end, start = float(lower.max()), float(upper.min())
-    if start <= end:
-        return min(max(at, start), end)
-    below, above = np.diff(np.unique(lower)[-2:]).sum(), np.diff(np.unique(upper)[:2]).sum()
-    if 0 < MAX_GAP * max(below, above) < start - end:
-        return None
-    # Extrapolating the more coarsely sampled side amplifies the noise least.
-    return start if below >= 0.99 * above else end
-
-
-class Runs(NamedTuple):
-    """Runs of bands to copy, and the sparse weights of the level that is added to each.
-
-    The bands of two inputs are numbered in one series. Indices are unsigned, which spares the
-    kernel the test for negative ones and lets it vectorize.
-    """
-
-    spans: Array  # (n_runs, 3): first input band, first output band, length
-    bands: Array  # (n_terms,)
-    weights: Array  # (n_runs, n_terms)
-
-    @classmethod
-    def of(cls, spans: ArrayLike, shifts: Floats) -> "Runs":
-        """Describe runs whose levels have the dense weights `shifts`, one row for each."""
-        bands = np.flatnonzero(shifts.any(axis=0))
-        weights = np.ascontiguousarray(shifts[:, bands])
-        return cls(np.array(spans, np.uintp), bands.astype(np.uintp), weights)
-
-
-@kernel
-def join_runs(
-    first: Floats, second: Floats, spans: Array, bands: Array, weights: Array, out: Floats
-) -> None:
-    """Fill `out` with shifted runs of the bands of two tables; see `Runs`."""
-    split = np.uintp(first.shape[1])
-    for pixel in range(len(out)):
-        valid = is_finite_row(first, pixel) and is_finite_row(second, pixel)
-        for run in range(len(spans)):
-            level = 0.0 if valid else np.nan
-            for term in range(len(bands)):
-                band = bands[term]
-                value = first[pixel, band] if band < split else second[pixel, band - split]
-                level += weights[run, term] * value
-            shift = out.dtype.type(level)
-            source, target, length = spans[run, 0], spans[run, 1], spans[run, 2]
-            if source < split:
-                for k in range(length):
-                    out[pixel, target + k] = first[pixel, source + k] + shift
-            else:
-                for k in range(length):
-                    out[pixel, target + k] = second[pixel, source - split + k] + shift
 
 
 class ShiftSegments(Stage):
@@ -100,10 +25,10 @@ class ShiftSegments(Stage):
 
     def __init__(self, edges: list[int], shifts: Floats) -> None:
         self.n_outputs = edges[-1]
-        self.runs = Runs.of(np.c_[edges[:-1], edges[:-1], np.diff(edges)], shifts)
+        self.runs = splicing.Runs.of(np.c_[edges[:-1], edges[:-1], np.diff(edges)], shifts)
 
     def __call__(self, block: Block, out: Array) -> None:
-        join_runs(block.values, np.empty((len(out), 0), out.dtype), *self.runs, out)
+        splicing.join_runs(block.values, np.empty((len(out), 0), out.dtype), *self.runs, out)
 
     def absorb(self, after: Affine) -> list[Stage] | None:
         spans, bands, weights = self.runs
@@ -118,7 +43,9 @@ def find_edge(axis: Floats, at: float) -> int:
     # Ranges that were joined whole step back where the second begins.
     steps = np.diff(axis)
     beyond = np.maximum(axis[1:] - at, at - axis[:-1])
-    overlaps = np.flatnonzero((steps <= 0) & (beyond <= MAX_GAP * np.median(np.abs(steps))))
+    overlaps = np.flatnonzero(
+        (steps <= 0) & (beyond <= splicing.MAX_GAP * np.median(np.abs(steps)))
+    )
     return int(overlaps[0] + 1 if len(overlaps) else np.argmax(axis > at))
 
 
@@ -144,6 +71,8 @@ class SpliceCorrector(PixelTransformer):
     ----------
     edges_ : ndarray of shape (n_splices,)
         The index of the first band after each splice.
+    shifts_ : ndarray of shape (n_splices + 1, n_bands)
+        ``shifts_ @ x`` is what is added to each segment.
 
     Notes
     -----
@@ -158,6 +87,8 @@ class SpliceCorrector(PixelTransformer):
     >>> corrector.fit_transform([[1.0, 2.0, 3.0, 9.0, 10.0]]).round(6).tolist()
     [[1.0, 2.0, 3.0, 4.0, 5.0]]
     """
+
+    _learns = False
 
     def __init__(
         self,
@@ -186,9 +117,11 @@ class SpliceCorrector(PixelTransformer):
         check_number("anchor", self.anchor, 0, len(splices), integer=True)
         return sorted(splices)
 
-    def _fit(self, spectra: Spectra, y: Any) -> Stage:
+    def _check_params(self) -> None:
         check_choice("unit", self.unit, ("nm", "band"))
         check_number("width", self.width, 0)
+
+    def learn(self, spectra: Spectra, y: Any) -> None:
         n_bands = spectra.n_bands
         axis: Floats = np.arange(float(n_bands))
         if self.unit == "nm":
@@ -210,18 +143,20 @@ class SpliceCorrector(PixelTransformer):
         shifts = np.zeros((len(segments), n_bands))
         for k, at in enumerate(splices):
             lower, upper = segments[k : k + 2]
-            point = meeting_point(axis[lower], axis[upper], at)
+            point = splicing.meeting_point(axis[lower], axis[upper], at)
             if point is None:
-                warnings.warn(
+                warn(
                     f"The usable bands leave a gap from {axis[lower].max():g} to "
                     f"{axis[upper].min():g} {self.unit}, so the splice at {at:g} is not shifted.",
-                    stacklevel=2,
                 )
                 continue
-            shifts[k + 1 :] += level_weights(axis, lower, point, self.width)
-            shifts[k + 1 :] -= level_weights(axis, upper, point, self.width)
+            shifts[k + 1 :] += splicing.level_weights(axis, lower, point, self.width)
+            shifts[k + 1 :] -= splicing.level_weights(axis, upper, point, self.width)
         shifts = shifts - shifts[self.anchor]
         if falling:
             edges, shifts = [n_bands - edge for edge in edges[::-1]], shifts[::-1]
-        self.edges_ = np.array(edges[1:-1])
-        return ShiftSegments(edges, shifts)
+        self.edges_, self.shifts_ = np.array(edges[1:-1]), shifts
+
+    def stage(self, method: str) -> Stage | None:
+        edges = [0, *self.edges_.tolist(), self.n_features_in_]
+        return ShiftSegments(edges, self.shifts_) if method == "transform" else None

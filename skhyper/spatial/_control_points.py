@@ -2,12 +2,11 @@
 
 import functools
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
-from skhyper._core import Array, Spectra, valid_pixels
+from skhyper._core import Array, Spectra, valid_pixels, warn
 from skhyper._core.imaging import Matrix
 
 from ._grids import EDGE, apply, pixel_size, positions, scenes, thumbnail
@@ -126,5 +125,5 @@ def register_by_points(fixed: Spectra, moving: Spectra, points: Any, improve: bo
             problem = "The cubes show no common detail that confirms the map of the points."
             problem += " Some points lie outside the images." * (not on_images)
     if problem:
-        warnings.warn(f"{problem} Their map is used as it is. {ADVICE}", stacklevel=2)
+        warn(f"{problem} Their map is used as it is. {ADVICE}")
     return Match(matrix, error=error)

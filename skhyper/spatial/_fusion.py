@@ -1,6 +1,5 @@
 """Join the cubes of two cameras into one with a longer spectrum."""
 
-import warnings
 from typing import Literal, Self
 
 import numpy as np
@@ -13,14 +12,15 @@ from skhyper._core import (
     Cube,
     Floats,
     Ints,
+    Plan,
     Spectra,
     Stage,
     check_number,
     fitting,
     imaging,
-    run_stage,
+    splicing,
+    warn,
 )
-from skhyper.preprocessing._splice import Runs, join_runs, level_weights, meeting_point
 
 from ._grids import thumbnail
 from ._registration import Pair, PairTransformer, Points, Resample
@@ -45,18 +45,13 @@ def joined_bands(fixed: Bands, moving: Bands, sources: Ints) -> Bands:
     """Describe the output's bands, with the coordinates that still hold for all of them."""
     both = (fixed, moving)
     axes = [bands.nanometers("SensorFusion") for bands in both]
-    coords = Bands.at(np.concatenate(axes)[sources]).coords
-    if any("good_band" in bands.coords for bands in both):
-        flags = [bands.coords.get("good_band", (np.ones(bands.n, bool),))[0] for bands in both]
-        coords["good_band"] = (np.concatenate(flags)[sources], {})
-    if all("fwhm" in bands.coords for bands in both):
-        # Widths are in the unit in which their cube stores its wavelengths.
-        widths = [
-            bands.coords["fwhm"][0] * axis.max() / bands.coords["wavelength"][0].max()
-            for bands, axis in zip(both, axes, strict=True)
-        ]
-        coords["fwhm"] = (np.concatenate(widths)[sources], {"units": "nm"})
-    return Bands(len(sources), coords)
+    widths = [bands.fwhm for bands in both if bands.fwhm is not None]
+    flagged = any("good_band" in bands.coords for bands in both)
+    return Bands.at(
+        np.concatenate(axes)[sources],
+        fwhm=np.concatenate(widths)[sources] if len(widths) == 2 else None,
+        good=np.r_[fixed.good, moving.good][sources] if flagged else None,
+    )
 
 
 def expected_bands(role: str, bands: Bands, fitted: Bands, weights: Floats) -> Bands:
@@ -67,14 +62,12 @@ def expected_bands(role: str, bands: Bands, fitted: Bands, weights: Floats) -> B
             f"The wavelengths of the {role} cube differ from those at fit ({mismatch}); fit "
             "again, or convert it with BandResampler."
         )
-    if bands.good.all():
-        return fitted
     if len(flagged := np.flatnonzero(weights * ~bands.good)):
         raise ValueError(
             f"The {role} cube flags {fitted.describe(flagged)} as bad, and the level at the splice "
             "is read there; fit again."
         )
-    return Bands(fitted.n, fitted.coords | {"good_band": (fitted.good & bands.good, {})})
+    return fitted.flagged(bands.good)
 
 
 def warn_of_units(fixed: Spectra, moving: Spectra, weights: list[Floats]) -> None:
@@ -85,11 +78,10 @@ def warn_of_units(fixed: Spectra, moving: Spectra, weights: list[Floats]) -> Non
         values = values[np.isfinite(values)]
         levels.append(float(np.quantile(values, 0.9)) if len(values) else 0.0)
     if 0 < MAX_LEVEL_RATIO * min(levels) < max(levels) and max(levels) > MAX_REFLECTANCE:
-        warnings.warn(
+        warn(
             f"At the splice the fixed cube reads about {levels[0]:.3g} and the moving one "
             f"{levels[1]:.3g}. A shift cannot join different units; calibrate both to reflectance, "
             "or pass shift=False to join them as they are.",
-            stacklevel=2,
         )
 
 
@@ -100,14 +92,16 @@ class Fuse(Stage):
         self.resample, self.sources, self.good = resample, sources, good
         self.n_outputs = len(sources)
         spans = spans_of(sources, len(good))
-        self.runs = Runs.of(spans, (spans[:, :1] >= len(good)) * weights)
+        self.runs = splicing.Runs.of(spans, (spans[:, :1] >= len(good)) * weights)
         self.bad = np.flatnonzero(~np.r_[good, resample.good][sources])
 
     def __call__(self, block: Block, out: Array) -> None:
         moving = np.empty((len(out), self.resample.n_outputs), self.resample.dtype)
         self.resample(block, moving)
         first = imaging.zero_bad_bands(block.values, self.good)
-        join_runs(first, imaging.zero_bad_bands(moving, self.resample.good), *self.runs, out)
+        splicing.join_runs(
+            first, imaging.zero_bad_bands(moving, self.resample.good), *self.runs, out
+        )
         if len(self.bad):  # they were joined as zeros
             out[:, self.bad] += np.hstack([block.values, moving])[:, self.sources[self.bad]]
 
@@ -219,11 +213,13 @@ class SensorFusion(PairTransformer):
         above = distinct_bands(axes[high], axes[high] > cut, good[high]) + high * fixed.n_bands
         self.source_bands_ = np.concatenate([below, above])
         self.wavelengths_out_ = np.concatenate(axes)[self.source_bands_]
-        point = meeting_point(*ranges, self.splice_) if self.shift else None
+        point = splicing.meeting_point(*ranges, self.splice_) if self.shift else None
         self.shifted_, self.shift_weights_ = point is not None, np.zeros(sum(map(len, axes)))
         if point is not None:
             usable = [np.flatnonzero(flags) for flags in good]
-            weights = [level_weights(axes[k], usable[k], point, self.width) for k in (0, 1)]
+            weights = [
+                splicing.level_weights(axes[k], usable[k], point, self.width) for k in (0, 1)
+            ]
             warn_of_units(fixed, moving, weights)
             self.shift_weights_ = np.r_[weights[0], -weights[1]]
         self.moving_coords_ = dict(moving.bands.coords)
@@ -233,10 +229,11 @@ class SensorFusion(PairTransformer):
         """Return the joined cube on the fixed grid; a pixel that either cube lacks is NaN."""
         fixed, moving = self._open_pair(X)
         n, weights = self.n_features_in_, self.shift_weights_
-        first = expected_bands("fixed", fixed.bands, self._bands_in_, weights[:n])
+        first = expected_bands("fixed", fixed.bands, self._bands_in, weights[:n])
         fitted = Bands(len(weights) - n, self.moving_coords_)
         second = expected_bands("moving", moving.bands, fitted, weights[n:])
         resample = Resample(moving.with_bands(second), self.matrix_)
         stage = Fuse(resample, self.source_bands_, weights, first.good)
-        values = run_stage(fixed, stage, whole_pixels=bool(first.good.all()))
-        return fixed.wrap(values, joined_bands(first, second, self.source_bands_))
+        plan = Plan(fixed)
+        plan.add(stage, joined_bands(first, second, self.source_bands_))
+        return plan.run(fixed, "transform")

@@ -19,7 +19,6 @@ from skhyper._core import (
     imaging,
     kernel,
     map_pixels,
-    no_valid_pixels,
 )
 from skhyper._core.imaging import Matrix, Planes, f32
 
@@ -131,7 +130,7 @@ def _scene(spectra: Spectra, groups: list[Ints]) -> Scene:
     pixels = image.reshape(-1, len(groups))
     valid = np.flatnonzero(np.isfinite(pixels[:, 0]))
     if not len(valid):
-        raise no_valid_pixels(spectra)
+        raise spectra.no_valid_pixels()
     some = pixels[valid[:: 1 + len(valid) // 50_000]].astype(np.float64)
     mean, spread = some.mean(axis=0), some.std(axis=0)
     image -= mean.astype(image.dtype)

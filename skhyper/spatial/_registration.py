@@ -1,7 +1,6 @@
 """Bring one camera's cube onto the pixel grid of another."""
 
 import math
-import warnings
 from itertools import product
 from typing import Self
 
@@ -17,13 +16,11 @@ from skhyper._core import (
     SpectralEstimator,
     Stage,
     as_spectra,
+    containers,
     fitting,
-    fold,
     imaging,
-    is_dataarray,
     map_pixels,
-    require_valid_pixel,
-    warn_of_dead_bands,
+    warn,
 )
 from skhyper._core.imaging import Matrix
 
@@ -41,10 +38,9 @@ def register_by_detail(fixed: Spectra, moving: Spectra) -> Match:
     match = find_map(*scenes(fixed, moving))
     if match.is_reliable:
         if not match.is_sure:
-            warnings.warn(
+            warn(
                 f"The cubes' detail agrees only weakly (correlation {min(match.by_grid):.2f}), as "
                 "in noisy scans, so the map is less precise than usual.",
-                stacklevel=2,
             )
         return match
     cause = (
@@ -71,9 +67,10 @@ class Resample(Stage):
 
     def __init__(self, moving: Spectra, matrix: Matrix) -> None:
         self.cube, self.good, self.matrix = moving.frame(), moving.bands.good, matrix
-        if not np.isfinite(self.cube[0, 0]).all(where=self.good):
-            whole = imaging.zero_bad_bands(self.cube, self.good)
-            warn_of_dead_bands(Spectra.of(whole).with_bands(moving.bands))
+        if not (used := moving.using(self.good)).has_valid_pixel() and (
+            message := used.dead_bands()
+        ):
+            warn(message)
         self.n_outputs, self.dtype = moving.n_bands, moving.dtype
         # A fixed pixel that covers several moving ones takes their mean.
         steps = [max(1, round(math.hypot(*step))) for step in matrix[:2, :2].T]
@@ -103,7 +100,11 @@ class PairTransformer(TransformerMixin, SpectralEstimator):
                 f"{type(X).__name__}."
             )
         # The result takes its container from the fixed cube, and must be able to hold labels.
-        first = as_spectra(X[0]) if is_dataarray(X[1]) and not is_dataarray(X[0]) else X[0]
+        first = (
+            as_spectra(X[0])
+            if containers.is_dataarray(X[1]) and not containers.is_dataarray(X[0])
+            else X[0]
+        )
         fixed, moving = Spectra.of(first), Spectra.of(X[1])
         for role, cube in (("fixed", fixed), ("moving", moving)):
             if len(cube.shape) != 2:
@@ -121,9 +122,9 @@ class PairTransformer(TransformerMixin, SpectralEstimator):
         else:
             match = register_by_points(fixed, moving, self.points, self.refine)
         for cube in (fixed, moving):
-            if cube.bands.good.all():  # NaN in a bad band costs no pixel
-                require_valid_pixel(cube)
-        fold(self, fixed.source, reset=True)
+            if not (cube.is_dask or (used := cube.using(cube.bands.good)).has_valid_pixel()):
+                raise used.no_valid_pixels()
+        self._start(fixed.source)
         self.matrix_, self.error_ = match.matrix, match.error
         self.n_cols_ = (fixed.shape[1], moving.shape[1])
 

@@ -1,46 +1,35 @@
 """Find the objects on a tray by a threshold on a spectral index."""
 
-import warnings
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from skimage.filters import threshold_otsu
-from skimage.measure import label
 from skimage.morphology import dilation, erosion, footprint_rectangle
 
 from skhyper._core import (
-    Affine,
-    Array,
-    Bands,
-    Bools,
+    Chain,
     Cube,
     Floats,
-    Ints,
+    Legend,
+    Plan,
     Spectra,
     SpectralEstimator,
-    Stage,
     check_choice,
     check_number,
+    containers,
     fitting,
-    fold,
-    no_valid_pixels,
-    require_valid_pixel,
-    run_stage,
-    wrap_labels,
+    map_pixels,
+    warn,
 )
-from skhyper.preprocessing._spectral_index import (
-    TOLERANCE,
-    Reading,
-    index_stage,
-    look_up,
-    reading_weights,
-)
+from skhyper.preprocessing import SpectralIndex
+
+from ._connected import number_objects
 
 # The gap between the medians of Otsu's two groups, over the sum of their interquartile ranges, is
 # 0.81 for normal noise and 1 for an even ramp of light.
 _LEAST_SEPARATION = 1.05
+UNERODED = "skhyper_uneroded"  # in a map's encoding, what `measure_objects` finds the outlines by
 
 
 def _square(side: int) -> Any:
@@ -68,28 +57,12 @@ def otsu_threshold(frames: Floats, side: int) -> tuple[float, float]:
     return float(threshold), float((upper[1] - lower[1]) / spread)
 
 
-def find_objects(kept: Bools, missing: Bools, side: int, min_size: int) -> Ints:
-    """Erode a mask, and number its connected regions of at least `min_size` pixels from 1."""
-    if missing.any():  # a dead pixel or column inside an object must not cut it
-        around = np.pad(kept, 1)
-        between = (around[1:-1, :-2] & around[1:-1, 2:]) | (around[:-2, 1:-1] & around[2:, 1:-1])
-        kept = kept | (missing & between)
-    regions = label(erosion(kept, _square(side)) if side > 1 else kept, connectivity=2)
-    regions[missing] = 0
-    large = np.bincount(regions.ravel()) >= min_size
-    large[0] = False
-    numbers: Ints = (np.cumsum(large) * large).astype(np.int32)[regions]
-    return numbers
-
-
-def _measure(index: Any, bands: Bands) -> Stage:
-    if isinstance(index, str) and index == "brightness":
-        return Affine(bands.good[:, None] / bands.good.sum())
-    if isinstance(index, Real):
-        check_number("index", index, 0)
-        return Reading(reading_weights(bands, (float(index),), TOLERANCE, "ObjectSegmenter"))
-    look_up(index, "index", also="'brightness', one wavelength, ")
-    return index_stage(index, bands, TOLERANCE, quiet=True)
+def check_erosion(erosion: int, min_size: int) -> None:
+    """Refuse an erosion or a least size that makes no sense."""
+    check_number("erosion", erosion, 0, integer=True)
+    check_number("min_size", min_size, 1, integer=True)
+    if erosion and erosion % 2 == 0:
+        raise ValueError(f"erosion={erosion} would shift the objects; choose an odd number, or 0.")
 
 
 class ObjectSegmenter(SpectralEstimator):
@@ -120,6 +93,8 @@ class ObjectSegmenter(SpectralEstimator):
     ----------
     threshold_ : float
         The threshold in use.
+    index_ : SpectralIndex
+        The fitted index.
     n_features_in_ : int
         Number of bands.
     wavelengths_ : ndarray of shape (n_bands,) or None
@@ -162,21 +137,21 @@ class ObjectSegmenter(SpectralEstimator):
         self.wavelengths = wavelengths
 
     def _index_of(self, spectra: Spectra) -> Floats:
-        values: Array = np.asarray(run_stage(spectra, self._stage_))
+        self.index_._extend(plan := Plan(Spectra.of(spectra.source)), "transform")
+        values = np.asarray(map_pixels(plan.spectra, Chain(plan.stages).quiet()))
         return values.reshape(spectra.n_frames, *spectra.shape[-2:])
+
+    def _check_params(self) -> None:
+        check_choice("keep", self.keep, ("above", "below"))
+        check_erosion(self.erosion, self.min_size)
 
     def _fit(self, X: Cube) -> tuple[Spectra, Floats | None]:
         """Fit, and return X with its index if that had to be computed."""
-        check_choice("keep", self.keep, ("above", "below"))
-        check_number("erosion", self.erosion, 0, integer=True)
-        check_number("min_size", self.min_size, 1, integer=True)
-        if self.erosion and self.erosion % 2 == 0:
-            raise ValueError(
-                f"erosion={self.erosion} would shift the objects; choose an odd number, or 0."
-            )
-        spectra = fold(self, X, reset=True, needs="image")
-        self._stage_ = _measure(self.index, spectra.bands)
-        require_valid_pixel(spectra)
+        spectra = self._start(X, needs="image")
+        self.index_ = SpectralIndex(self.index, wavelengths=self.wavelengths).fit(X)
+        if self.index_.output_bands(spectra.bands).n > 1:
+            raise ValueError(f"index={self.index!r} is a list of indices; choose one.")
+        self.used_bands_ = self.index_.used_bands_
         if not isinstance(self.threshold, str):
             check_number("threshold", self.threshold)
             self.threshold_ = float(self.threshold)
@@ -185,37 +160,36 @@ class ObjectSegmenter(SpectralEstimator):
         check_choice("threshold", self.threshold, ("otsu",))
         frames = self._index_of(spectra)
         if np.isnan(frames).all():
-            raise no_valid_pixels(spectra)
+            raise spectra.no_valid_pixels()
         self.threshold_, separation = otsu_threshold(frames, max(self.erosion, 1))
         if separation < _LEAST_SEPARATION:
-            warnings.warn(
+            warn(
                 f"The index {self.index!r} does not fall into two groups, so Otsu's threshold of "
                 f"{self.threshold_:.4g} may cut through noise or shading. Fit to an image with "
                 "objects and background, or choose another index or a fixed threshold.",
-                UserWarning,
-                stacklevel=4,
             )
         return spectra, frames
 
     def _segment(self, spectra: Spectra, frames: Floats) -> Cube:
-        kept = frames > self.threshold_ if self.keep == "above" else frames < self.threshold_
-        missing = np.isnan(frames)
-        out = np.empty(frames.shape, np.int32)
-        n_objects = 0
-        for number, frame in enumerate(out):
-            frame[:] = find_objects(kept[number], missing[number], self.erosion, self.min_size)
-            if n_objects:
-                frame[frame > 0] += n_objects
-            n_objects = max(n_objects, frame.max())
-        if not n_objects and not missing.all():
-            warnings.warn(
+        sign = 1 if self.keep == "above" else -1
+        out, n_objects = np.empty(frames.shape, np.int32), 0
+        for index, frame in zip(frames, out, strict=True):
+            options = self.threshold_, sign, int(self.erosion) // 2, int(self.min_size)
+            n_objects = number_objects(index, *options, n_objects, frame)
+        if not n_objects and not np.isnan(frames).all():
+            kept = sign * frames > sign * self.threshold_
+            warn(
                 f"ObjectSegmenter found no object. The index {self.index!r} runs from "
                 f"{np.nanmin(frames):.4g} to {np.nanmax(frames):.4g}, and {kept.sum()} pixels lie "
                 f"{self.keep} the threshold of {self.threshold_:.4g} before the erosion.",
-                UserWarning,
-                stacklevel=3,
             )
-        return wrap_labels(spectra, out.ravel(), 0)
+        objects = spectra.wrap(out.ravel())
+        if containers.is_dataarray(objects):
+            objects.attrs |= Legend(fill=0).attrs()
+            if self.erosion > 1:
+                objects.attrs["erosion"] = int(self.erosion)
+                objects.encoding[UNERODED] = frames, self.threshold_, sign
+        return objects
 
     @fitting
     def fit(self, X: Cube, y: Any = None) -> Self:
@@ -251,8 +225,8 @@ class ObjectSegmenter(SpectralEstimator):
             0 for the background, and 1, 2, ... for the objects in reading order. The numbers run
             on from frame to frame.
         """
-        self._check_fitted()
-        spectra = fold(self, X, reset=False, needs="image")
+        self._check_params()
+        spectra = self._open(X, needs="image")
         return self._segment(spectra, self._index_of(spectra))
 
     @fitting

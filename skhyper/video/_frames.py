@@ -1,6 +1,5 @@
 """Work on a video frame by frame, in memory or through Dask, and keep a result for each."""
 
-import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,15 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from skhyper._core import (
-    Array,
-    Bands,
-    Floats,
-    Spectra,
-    allocate,
-    run_parallel,
-    single_threaded_blas,
-)
+from skhyper._core import Array, Floats, Spectra, allocate, run_parallel, single_threaded_blas, warn
 
 T = TypeVar("T")
 
@@ -58,17 +49,12 @@ def appended(old: Array | None, new: Array) -> Array:
     return out
 
 
-def check_frames(spectra: Spectra, shape: tuple[int, ...], fitted: Bands, name: str = "X") -> None:
-    """Raise unless the frames have the reference's `shape`, and flag no band that is in use."""
+def check_frames(spectra: Spectra, shape: tuple[int, ...]) -> None:
+    """Raise unless the frames have the reference's `shape`."""
     if spectra.shape[-2:] != shape[:2]:
         raise ValueError(
             f"The frames of X have the shape {spectra.shape[-2:]} and the reference has "
             f"{shape[:2]}; crop or pad them (with NaN) to the same rows and columns."
-        )
-    if len(flagged := np.flatnonzero(fitted.good & ~spectra.bands.good)):
-        raise ValueError(
-            f"{name} flags {fitted.describe(flagged)} as bad and the fitted frames do not; flag "
-            "the same in those, and fit again."
         )
 
 
@@ -78,13 +64,13 @@ def warn_of_frames(problems: Sequence[str]) -> None:
         frames = [k for k, own in enumerate(problems) if own == problem]
         listed = ", ".join(map(str, frames[:8])) + ", ..." * (len(frames) > 8)
         message = f"{len(frames)} of {len(problems)} frames ({listed}) {problem}"
-        warnings.warn(message, UserWarning, stacklevel=2)
+        warn(message)
 
 
 def _on_chunk(
-    chunk: Array, function: Callable[[int, Array], Array], no_data: Any, block_id: Any
+    chunk: Array, function: Callable[[int, Array], Array], template: Spectra, block_id: Any
 ) -> Array:
-    return function(block_id[0], replace(Spectra.of(chunk), no_data=no_data).frame())[None]
+    return function(block_id[0], replace(template, data=chunk[0]).frame())[None]
 
 
 def lazy_frames(spectra: Spectra, function: Callable[[int, Array], Array], n_outputs: int) -> Any:
@@ -96,7 +82,10 @@ def lazy_frames(spectra: Spectra, function: Callable[[int, Array], Array], n_out
     lazy = frames.map_blocks(
         _on_chunk,
         dask.delayed([function], traverse=False)[0],  # one copy of the model for all tasks
-        spectra.no_data,
+        dask.delayed(
+            [replace(spectra, data=None, source=None, shape=spectra.shape[-2:], _coords={})],
+            traverse=False,
+        )[0],
         chunks=(1, *spectra.shape[-2:], n_outputs),
         meta=np.empty((0, 0, 0, 0), spectra.dtype),
     )

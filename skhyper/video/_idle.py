@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,12 +22,9 @@ from skhyper._core import (
     allocate,
     check_choice,
     check_number,
+    containers,
     fitting,
-    fold,
     imaging,
-    is_dataarray,
-    no_valid_pixels,
-    ordered_dims,
     single_threaded_blas,
     valid_pixels,
 )
@@ -56,7 +54,9 @@ def _given_holons(holons: ArrayLike, spectra: Spectra) -> Array:
         )
     if len(spectra.shape) == 3:
         X = spectra.source
-        spectra = Spectra.of(X.isel({ordered_dims(X)[0]: 0}) if is_dataarray(X) else X[0])
+        spectra = Spectra.of(
+            X.isel({containers.ordered_dims(X)[0]: 0}) if containers.is_dataarray(X) else X[0]
+        )
     if (n := len(np.unique(given))) > MAX_HOLONS:
         raise ValueError(f"holons has {n} labels; give at most {MAX_HOLONS}.")
     return np.array(spectra.align(holons, "holons")).reshape(shape)
@@ -152,7 +152,7 @@ class IDLEMotionCompensator(
     @cached_property
     def _tracker_(self) -> Tracker:
         with single_threaded_blas():
-            return Tracker(self.reference_, self._bands_in_.good, vars(self).get("gray_bands_"))
+            return Tracker(self.reference_, self._bands_in.good, vars(self).get("gray_bands_"))
 
     @cached_property
     def _numbers_(self) -> Ints:
@@ -167,11 +167,11 @@ class IDLEMotionCompensator(
             check_number("reference", index, -n, n - 1, integer=True)
             frame = spectra.frame(index)
         else:
-            given = fold(self, self.reference, reset=False, needs="image")
+            given = self._as_given(super()._open(self.reference, needs="image"))
             if given.n_frames > 1:
                 raise ValueError(f"reference has {given.n_frames} frames; give one, or an index.")
             frame = given.frame()
-            check_frames(spectra, frame.shape, spectra.bands)
+            check_frames(spectra, frame.shape)
             check_frames(given, frame.shape, spectra.bands, "reference")
         if min(frame.shape[:2]) < MIN_SIDE:
             raise ValueError(
@@ -181,7 +181,7 @@ class IDLEMotionCompensator(
         if is_blank(part := good_part(frame, spectra.bands.good)):
             if not valid_pixels(part).any():
                 bands = spectra.bands.take(spectra.bands.good)
-                cause = no_valid_pixels(Spectra.of(part).with_bands(bands))
+                cause = Spectra.of(part).with_bands(bands).no_valid_pixels()
                 raise ValueError(f"The reference frame cannot be used. {cause}")
             raise ValueError(
                 "The reference frame is blank, so there is nothing to follow; choose another with "
@@ -189,7 +189,7 @@ class IDLEMotionCompensator(
             )
         return np.array(frame)
 
-    def _start(self, spectra: Spectra) -> None:
+    def _begin(self, spectra: Spectra) -> None:
         check_choice("method", self.method, ("spectral", "horn-schunck"))
         self.reference_, good = self._read_reference(spectra), spectra.bands.good
 
@@ -224,10 +224,12 @@ class IDLEMotionCompensator(
 
     def _add(self, X: Cube) -> Self:
         first = "flow_" not in vars(self)
-        spectra = fold(self, X, reset=first, needs="image")
+        spectra = self._as_given(
+            self._start(X, needs="image") if first else super()._open(X, needs="image")
+        )
         if first:
-            self._start(spectra)
-        check_frames(spectra, self.reference_.shape, self._bands_in_)
+            self._begin(spectra)
+        check_frames(spectra, self.reference_.shape)
         flows = allocate((spectra.n_frames, *self.holons_.shape, 2), np.float32)
         means, good = allocate((*flows.shape[:-1], 1), spectra.dtype), self._tracker_.good
 
@@ -254,10 +256,13 @@ class IDLEMotionCompensator(
         """Add frames to `flow_` and to the bilinear models; the first call sets the reference."""
         return self._add(X)
 
-    def _open(self, X: Cube) -> Spectra:
-        self._check_fitted()
-        spectra = fold(self, X, reset=False, needs="image")
-        check_frames(spectra, self.reference_.shape, self._bands_in_)
+    @staticmethod
+    def _as_given(spectra: Spectra) -> Spectra:
+        return replace(spectra, cleared=None)  # bad bands steer no motion, but are moved too
+
+    def _open(self, X: Cube, needs: Any = "image") -> Spectra:
+        spectra = self._as_given(super()._open(X, needs))
+        check_frames(spectra, self.reference_.shape)
         return spectra
 
     def _track(self, spectra: Spectra, output: str, first: int | None = None) -> Any:

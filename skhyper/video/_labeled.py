@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
-from skhyper._core import Array, Floats, Ints, Spectra, fix_signs, is_dataarray, ordered_dims
+from skhyper._core import Array, Covariance, Floats, Ints, Spectra, containers
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -22,9 +22,9 @@ class Coords(TypedDict):
 def coords_of(spectra: Spectra, earlier: Coords | None) -> Coords:
     """Return the labels of frames, after `earlier` ones; only those that all have are kept."""
     frames, grid, attrs = {}, {}, {}
-    if is_dataarray(spectra.source):
+    if containers.is_dataarray(spectra.source):
         maps = spectra.wrap(np.broadcast_to(np.uint8(0), spectra.shape))
-        dims, attrs = ordered_dims(spectra.source), maps.attrs
+        dims, attrs = containers.ordered_dims(spectra.source), maps.attrs
         axes = {dims[-3]: "row", dims[-2]: "col"}
         for name, coord in maps.coords.variables.items():
             if coord.dims == dims[:-3]:  # for one frame, these are its scalar coordinates
@@ -77,7 +77,7 @@ def bilinear(table: Floats, n_components: int) -> tuple[Floats, Floats, Floats]:
     loadings, shares = np.zeros((n_components, table.shape[1])), np.zeros(n_components)
     if rank:
         found = vectors[:rank] @ short / np.sqrt(squares[:rank, None]) if wide else vectors[:rank]
-        loadings[:rank], shares[:rank] = fix_signs(found), squares[:rank] / squares.sum()
+        loadings[:rank], shares[:rank] = Covariance.fix_signs(found), squares[:rank] / squares.sum()
     return (short if wide else short.T) @ loadings.T, loadings, shares
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
 from skhyper._core import (
-    DIMS,
     Array,
     Bands,
     Floats,
     Spectra,
     SpectralEstimator,
     check_number,
+    containers,
     map_pixels,
     valid_pixels,
 )
@@ -41,8 +41,6 @@ class VideoResults(SpectralEstimator):
     known_: EMSC
     unknown_: OTFPTransformer
     n_frames_seen_: int
-    term_names_: list[str]
-    term_weights_: Floats
     maps_: Floats
     bases_: Floats
     sums_: _trends.Sums
@@ -51,7 +49,7 @@ class VideoResults(SpectralEstimator):
     @property
     def _known(self) -> KnownVariation:
         self._check_fitted()
-        return KnownVariation(self.known_, self.term_names_, self.term_weights_)
+        return KnownVariation(self.known_, self.known_.terms_, self.known_.projection_)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the coefficients and the scores; `input_features` is ignored."""
@@ -60,7 +58,8 @@ class VideoResults(SpectralEstimator):
     def _maps(self, values: Floats, names: Sequence[str] | Array) -> "xr.DataArray":
         bands = Bands.named(names).coords
         return placed(
-            labeled(values, DIMS[4], frame=self.coords_["frames"], band=bands), self.coords_
+            labeled(values, containers.DIMS[4], frame=self.coords_["frames"], band=bands),
+            self.coords_,
         )
 
     def _current_scores(self, scores: Floats) -> Floats:
@@ -96,7 +95,7 @@ class VideoResults(SpectralEstimator):
         """The spectra that the coefficients and the scores multiply."""
         terms = {"term": self.get_feature_names_out()}
         spectra = np.vstack([self.known_.design_, residual_model(self.unknown_)[0][1:]])
-        return labeled(spectra, ("term", "band"), term=terms, band=self._bands_in_.coords)
+        return labeled(spectra, ("term", "band"), term=terms, band=self._bands_in.coords)
 
     def _trend_columns(self, maps: Floats) -> Floats:
         return np.concatenate([self._known.concentrations(maps), maps], axis=-1)
@@ -120,13 +119,13 @@ class VideoResults(SpectralEstimator):
         check_number("frame", frame, -self.n_frames_seen_, self.n_frames_seen_ - 1, integer=True)
         stage = Rebuild(self._known, self.bases_[frame], corrected)
         values = map_pixels(Spectra.of(self.maps_[frame]), stage)
-        image = labeled(values, DIMS[3], band=self._bands_in_.coords)
+        image = labeled(values, containers.DIMS[3], band=self._bands_in.coords)
         own = {name: ((), *label) for name, label in of_frames(self.coords_, frame).items()}
         return placed(image.assign_coords(own), self.coords_)
 
     def frame_means(self, *, corrected: bool = True) -> "xr.DataArray":
         """Return the mean spectrum of each frame's `reconstruct`, over the pixels of `trends_`."""
-        known, bands = self._known, self._bands_in_.coords
+        known, bands = self._known, self._bands_in.coords
         sums = _trends.updated(None, self.maps_, lambda maps: known.amounts(maps, corrected))
         terms, rest = np.split(_trends.means(sums), [len(known.names)], axis=1)
         means = terms @ self.known_.design_ + (rest[:, None] @ self.bases_)[:, 0]
@@ -142,9 +141,9 @@ class VideoResults(SpectralEstimator):
         check_number("n_components", n_components, 1, max(2, means.shape[1]), integer=True)
         shown = valid_pixels(means)
         scores = np.full((len(means), n_components), np.nan)
-        centered = (means[shown] - means[shown].mean(axis=0)) * self._bands_in_.good
+        centered = (means[shown] - means[shown].mean(axis=0)) * self._bands_in.good
         scores[shown], loadings, shares = bilinear(centered, n_components)
-        spectra = labeled(loadings, ("component", "band"), band=self._bands_in_.coords)
+        spectra = labeled(loadings, ("component", "band"), band=self._bands_in.coords)
         return model_dataset(scores, spectra, shares, self.coords_)
 
     def archetypes(self) -> "xr.DataArray":

@@ -1,7 +1,6 @@
 """The whole chain for a hyperspectral video: motion, known variation, unknown variation."""
 
 import copy
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,19 +8,18 @@ import numpy as np
 from sklearn.base import TransformerMixin, clone
 
 from skhyper._core import (
-    DIMS,
     Bands,
     Cube,
     Floats,
     Spectra,
     allocate,
+    containers,
     fitting,
-    fold,
+    imaging,
     map_pixels,
-    no_valid_pixels,
     valid_pixels,
+    warn,
 )
-from skhyper._core.imaging import zero_bad_bands
 from skhyper.decomposition import OTFPTransformer
 from skhyper.preprocessing import EMSC
 
@@ -80,7 +78,7 @@ class VideoModel(TransformerMixin, VideoResults, auto_wrap_output_keys=None):
         has no say in that area. One that shows none of it is averaged over what it does show.
     loadings_ : DataArray of shape (n_terms + n_components, n_bands)
         The spectrum that each coefficient and score multiplies, along the dimension ``term``.
-    term_names_, term_weights_, maps_, bases_, sums_, coords_
+    maps_, bases_, sums_, coords_
         What those results are made from: the EMSC terms and the matrix that gives their
         coefficients; each frame's coefficients and scores; the mean residual and the patterns that
         those scores refer to; the sums behind `trends_`; and the coordinates of the video.
@@ -118,38 +116,39 @@ class VideoModel(TransformerMixin, VideoResults, auto_wrap_output_keys=None):
         self.known = known
         self.unknown = unknown
 
-    def _start(self, spectra: Spectra) -> None:
+    def _begin(self, spectra: Spectra) -> None:
         known = _step("known", self.known, EMSC())
         self.unknown_ = _step("unknown", self.unknown, OTFPTransformer(0.8, max_components=10))
-        good = spectra.bands.good
         if self.motion == "passthrough":
-            frames = (zero_bad_bands(spectra.frame(~k), good) for k in range(spectra.n_frames))
+            frames = (spectra.frame(~k) for k in range(spectra.n_frames))
             self.motion_ = None
             reference = next((frame for frame in frames if not is_blank(frame)), spectra.frame(-1))
         else:
             self.motion_ = _step("motion", self.motion, IDLEMotionCompensator())
             reference = self.motion_.fit(spectra.source).reference_
-        reference = zero_bad_bands(reference, good)
+        reference = imaging.zero_bad_bands(reference, spectra.bands.good)
         if not valid_pixels(reference).any():
-            raise no_valid_pixels(Spectra.of(reference).with_bands(spectra.bands))
+            raise (
+                Spectra.of(reference)
+                .using(spectra.bands.good)
+                .with_bands(spectra.bands)
+                .no_valid_pixels()
+            )
         if known.reference is None:
             known.reference = mean_spectrum(reference)
-        image = labeled(reference, DIMS[3], band=spectra.bands.coords)
+        image = labeled(reference, containers.DIMS[3], band=spectra.bands.coords)
         self.known_ = known.fit(image)
-        solver = clone(known).set_params(output="coefficients").fit(image)
-        self.term_names_ = solver.get_feature_names_out().tolist()
-        self.term_weights_ = solver.transform(np.eye(spectra.n_bands))  # it is linear
 
     def _summarize(self, spectra: Spectra, motion_of: Callable[[int, Floats], Motion]) -> Floats:
         """Return the coefficients and scores of frames, on the grid of the reference."""
         known, (basis, axes) = self._known, residual_model(self.unknown_)
-        projection, n_terms, good = known.projection(axes), len(known.names), self._bands_in_.good
+        projection, n_terms = known.projection(axes), len(known.names)
         maps = allocate(
             (spectra.n_frames, *spectra.shape[-2:], projection.n_outputs), spectra.dtype
         )
 
         def summarize(k: int, frame: Floats) -> str:
-            own = map_pixels(Spectra.of(zero_bad_bands(frame, good)), projection)
+            own = map_pixels(Spectra.of(frame), projection)
             motion = motion_of(k, frame) if self.motion_ else None
             # Morphing is linear too, so it can wait until only a few values a pixel are left.
             maps[k] = motion.morph(own) if motion else own
@@ -159,31 +158,29 @@ class VideoModel(TransformerMixin, VideoResults, auto_wrap_output_keys=None):
 
         warn_of_frames(each_frame(spectra, summarize))
         if count := np.count_nonzero(maps[..., 0] < self.known_.min_gain):
-            warnings.warn(
+            warn(
                 f"{count} pixels have a gain under min_gain={self.known_.min_gain} and are not "
                 "divided by it; mask the background if they belong to it.",
-                UserWarning,
-                stacklevel=2,
             )
         return maps
 
     def _add(self, X: Cube) -> Self:
         before = dict(vars(self))
         n_seen = before.get("n_frames_seen_", 0)
-        spectra = fold(self, X, reset=not n_seen, needs="image")
+        spectra = self._open(X, needs="image") if n_seen else self._start(X, needs="image")
         if not n_seen:
-            self._start(spectra)
+            self._begin(spectra)
         else:  # on copies, so that a refused frame changes nothing
-            check_frames(spectra, self.maps_.shape[1:], self._bands_in_)
+            check_frames(spectra, self.maps_.shape[1:])
             self.motion_, self.unknown_ = copy.copy(self.motion_), copy.copy(self.unknown_)
             if self.motion_:
                 vars(self.motion_).update(vars(before["motion_"]))  # a copy leaves out its caches
                 self.motion_.partial_fit(X)
         idle: Any = self.motion_
-        good = self._bands_in_.good
+        good = self._bands_in.good
         residuals = Residuals(self._known, good)
         for k in range(spectra.n_frames):
-            frame = zero_bad_bands(spectra.frame(k), good)
+            frame = spectra.frame(k)
             frame = idle._fitted_motion(n_seen + k).morph(frame) if idle else frame
             self.unknown_.partial_fit(map_pixels(Spectra.of(frame), residuals))
         # A second pass, since the loadings have changed under the earlier frames.
@@ -216,8 +213,8 @@ class VideoModel(TransformerMixin, VideoResults, auto_wrap_output_keys=None):
         They lie on the grid of the reference, in the container of X; lazy if X is backed by Dask.
         """
         names = Bands.named(self.get_feature_names_out())
-        spectra = fold(self, X, reset=False, needs="image")
-        check_frames(spectra, self.maps_.shape[1:], self._bands_in_)
+        spectra = self._open(X, needs="image")
+        check_frames(spectra, self.maps_.shape[1:])
         if spectra.is_dask:
             fitted = copy.copy(self)  # a refit before the result is computed must not change it
             return spectra.wrap(
@@ -240,4 +237,4 @@ class VideoModel(TransformerMixin, VideoResults, auto_wrap_output_keys=None):
                 "scores; pass the output of transform, made after the last partial_fit."
             )
         values = map_pixels(maps, Rebuild(self._known, residual_model(self.unknown_)[0]))
-        return maps.wrap(values, self._bands_in_)
+        return maps.wrap(values, self._bands_in)

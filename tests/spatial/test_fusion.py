@@ -1,3 +1,5 @@
+import os
+
 """AffineRegistration and SensorFusion, on a real scene that is split between two cameras."""
 
 import pickle
@@ -391,4 +393,4 @@ def test_memory_is_the_output_and_a_few_blocks():
     fused = fusion.fit_transform((fixed, moving))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1.1 * fused.nbytes + 1e6 * sh._core.n_threads()
+    assert peak < 1.1 * fused.nbytes + 1e6 * os.cpu_count()

@@ -262,7 +262,7 @@ def test_a_band_that_is_flagged_bad_affects_no_other(wood, method, holons):
 
 
 def test_a_band_in_use_that_a_later_frame_flags_is_refused(wood, idle):
-    with pytest.raises(ValueError, match=r"flags band 2 .* as bad"):
+    with pytest.raises(ValueError, match=r"band 2 .* flags as bad"):
         idle.transform(wood.video.assign_coords(good_band=("band", np.arange(16) != 2)))
 
 

@@ -128,7 +128,7 @@ def test_a_blank_frame_is_a_gap_in_the_trends(wood, model):
 
 def test_dark_pixels_are_counted_in_one_warning(wood):
     video = wood.video.values[:3].copy()
-    video[:, 0, :2] = 0
+    video[:, 0, :2] = 1e-4
     with pytest.warns(UserWarning, match="6 pixels have a gain under") as caught:
         model = new_model(wood, "passthrough").fit(video)
     assert len(caught) == 1
@@ -151,7 +151,7 @@ def test_a_refused_frame_changes_nothing(wood, motion):
     with pytest.raises(ValueError, match="the reference has"):
         model.partial_fit(wood.video[0, 1:])
     dark = wood.video[0].copy()
-    dark[20, 20:23] = dark[20:23, 20] = dark[21, 21] = 0
+    dark[20, 20:23] = dark[20:23, 20] = dark[21, 21] = 1e-4
     with pytest.raises(UserWarning, match="gain under"):  # fails after two steps have learned
         model.partial_fit(dark)
     assert model.partial_fit(wood.video[1]).trends_.identical(
