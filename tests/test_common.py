@@ -68,6 +68,9 @@ BAND_BY_BAND = (sh.ReflectanceCalibrator, sh.Absorbance, sh.BandSelector, sh.Pix
 # Each with the kind of input that it needs.
 OTHERS = [
     (sh.EdgePreservingFilter(), "image"),
+    (sh.Imagewise(np.flipud), "image"),
+    (sh.MultiscaleFeatures(), "image"),
+    (sh.SpectralSpatialClassifier(), "objects"),
     (sh.DetectorRepair(), "image"),
     (sh.SceneNormalizer(), "image"),
     (sh.EmpiricalLine(), "panels"),
@@ -148,7 +151,7 @@ def on_axis(estimator, wavelengths=WAVELENGTHS):
 def test_every_public_estimator_is_listed_here():
     public = {getattr(sh, name) for name in sh.__all__}
     classes = {one for one in public if inspect.isclass(one) and issubclass(one, BaseEstimator)}
-    assert classes == {type(estimator) for estimator, _ in EVERY}
+    assert classes - {sh.CompiledPipeline} == {type(estimator) for estimator, _ in EVERY}
 
 
 # scikit-learn's checks pass tables of one to ten unlabeled features. Estimators that need
@@ -227,6 +230,7 @@ CHECKED = {
     "INAPCA": sh.INAPCA(),
     "PLS": sh.PLS(),
     "PLSDA": sh.PLSDA(),
+    "SpectralSpatialClassifier": sh.SpectralSpatialClassifier(),
     "OTFPTransformer": sh.OTFPTransformer(),
 }
 EXPECTED_FAILURES = {
@@ -300,7 +304,7 @@ def test_threads_share_a_fitted_estimator_and_their_number_changes_nothing(estim
 )
 def test_a_spatial_estimator_refuses_a_table(estimator, kind):
     with pytest.raises(ValueError, match="table"):
-        clone(estimator).fit(sh.labeled_pixels(*scene())[0])
+        clone(estimator).fit(sh.labeled_pixels(*scene())[0].values)
 
 
 @pixelwise
@@ -468,7 +472,7 @@ def test_parallel_cross_validation_with_and_without_routing(estimator):
         model = make_pipeline(estimator, LinearDiscriminantAnalysis())
     method = "decision_function" if hasattr(model, "decision_function") else "predict"
     options = {
-        "cv": sh.SpatialBlockKFold(2, block_size=6, buffer=0),
+        "cv": sh.SpatialBlockKFold(2, block_size=6, buffer=0, by="block"),
         "scoring": lambda fitted, X, y: roc_auc_score(y, getattr(fitted, method)(X)),
         "params": {},
     }
@@ -478,14 +482,79 @@ def test_parallel_cross_validation_with_and_without_routing(estimator):
             assert_allclose(cross_val_score(model, X, y, n_jobs=2, **options), expected)
 
 
+def changed(X, change):
+    return tuple(map(change, X)) if isinstance(X, tuple) else change(X)
+
+
+def flag(X, band, level):
+    X = X.assign_coords(good_band=("band", np.arange(X.sizes["band"]) != band))
+    return X.where(X.good_band, level)
+
+
+def own_values(out):
+    """Return a result without the bands that it flags as bad."""
+    return np.asarray(
+        out[..., out.good_band.values] if "good_band" in getattr(out, "coords", ()) else out
+    )
+
+
+@every
+@pytest.mark.parametrize("level", [9.0, np.nan])
+def test_what_a_bad_band_holds_reaches_nothing_and_costs_no_pixel(estimator, kind, level):
+    X, y = sample(kind)
+    if kind == "objects":
+        image, labels = scene((32, 36))
+        objects = 1 + np.indices(labels.shape)[1] // 3
+        pairs = [
+            sh.labeled_pixels(flag(image, 2, v), labels, objects=objects) for v in (0.3, level)
+        ]
+    else:
+        pairs = [(changed(X, lambda part, v=v: flag(part, 2, v)), y) for v in (0.3, level)]
+    clean, spoiled = (own_values(run(estimator, *pair)) for pair in pairs)
+    assert_allclose(spoiled, clean, atol=1e-10)
+
+
+@every
+def test_a_band_in_use_that_is_flagged_later_is_refused_or_stays_flagged(estimator, kind):
+    X, y = sample(kind)
+    fitted = clone(estimator).fit(X, y)
+    if not method_of(fitted) or kind == "pair":
+        return
+    band = int(np.flatnonzero(fitted.used_bands_)[1])
+    if fitted._bandwise and method_of(fitted) == "transform":
+        out = apply(fitted, flag(X, band, 5.0))
+        assert_allclose(own_values(out), np.asarray(apply(fitted, X))[..., out.good_band.values])
+    else:
+        with pytest.raises(ValueError, match="flags as bad"):
+            apply(fitted, flag(X, band, -5.0))
+
+
 @pytest.mark.parametrize(
-    "estimator",
-    [one for one in PIXELWISE if type(one).__module__.startswith("skhyper.preprocessing")],
+    ("estimator", "kind"),
+    [one for one in EVERY if one[1] not in ("objects", "panels")],
     ids=name_of,
 )
-def test_a_band_that_is_flagged_bad_reaches_no_good_one(estimator):
-    X, y = scene()
-    X = X.assign_coords(good_band=("band", np.arange(31) != 8))
-    clean, spoiled = (run(estimator, X.where(X.good_band, level), y) for level in (0.3, 9.0))
-    good = clean.good_band.values if "good_band" in clean.coords else slice(None)
-    assert_allclose(spoiled[..., good], clean[..., good], atol=1e-10)
+def test_packing_and_border_fills_are_undone_once_and_not_carried_on(estimator, kind):
+    def packed(X):
+        counts = ((X + 0.1) / 2**-14).round().astype("i4").where(X.row != 3, -9999)
+        counts = counts.where(X.row > 0, 1000)  # a border, at a measured value under 0
+        return counts.assign_attrs(scale_factor=2**-14, add_offset=-0.1, missing_value=-9999)
+
+    def measured(X):
+        return (((X + 0.1) / 2**-14).round() * 2**-14 - 0.1).where((X.row != 3) & (X.row > 0))
+
+    X, y = sample(kind)
+    out, expected = (run(estimator, changed(X, form), y) for form in (packed, measured))
+    assert_allclose(out, expected, atol=1e-7)
+    assert not {"scale_factor", "add_offset", "missing_value"} & set(out.attrs)
+
+
+@every
+def test_the_fitted_state_is_the_public_attributes(estimator, kind):
+    X, y = sample(kind)
+    fitted = clone(estimator).fit(X, y)
+    expected = apply(fitted, X, y)
+    assert b"skhyper._core" not in pickle.dumps(fitted)
+    twin = clone(estimator)
+    vars(twin).update({name: one for name, one in vars(fitted).items() if name[0] != "_"})
+    assert_array_equal(apply(twin, X, y), expected)

@@ -2,7 +2,9 @@
 
 import ast
 import graphlib
+import importlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,16 +18,21 @@ ROOT = Path(sh.__file__).parent
 SUBPACKAGES = sorted(path.parent.name for path in ROOT.glob("*/__init__.py"))
 
 
-def siblings_imported_by(subpackage):
-    names = set()
-    for path in (ROOT / subpackage).glob("*.py"):
+def imports_of(subpackage):
+    """Yield the dotted names, below skhyper, that a subpackage imports from outside itself."""
+    for path in (ROOT / subpackage).rglob("*.py*"):
+        if path.suffix not in (".py", ".pyi"):
+            continue
+        package = ["skhyper", *path.relative_to(ROOT).parts[:-1]]
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import):
-                names |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and node.level != 1:
-                module = ".".join(filter(None, ["skhyper" * bool(node.level), node.module]))
-                names |= {f"{module}.{alias.name}" for alias in node.names}
-    return {name.split(".")[1] for name in names if name.startswith("skhyper.")} - {subpackage}
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom):
+                start = package[: len(package) + 1 - node.level] if node.level else []
+                module = ".".join(filter(None, [*start, node.module]))
+                names = [f"{module}.{alias.name}" for alias in node.names]
+            for top, *parts in (name.split(".") for name in names):
+                if top == "skhyper" and parts[:1] != [subpackage]:
+                    yield parts
 
 
 def python(code, **options):
@@ -33,10 +40,28 @@ def python(code, **options):
 
 
 def test_imports_point_one_way():
-    graph = {name: siblings_imported_by(name) for name in SUBPACKAGES}
+    graph = {
+        name: {parts[0] for parts in imports_of(name)} & {*SUBPACKAGES} for name in SUBPACKAGES
+    }
     assert graph["_core"] == set()
     assert graph["preprocessing"] == graph["decomposition"] == {"_core"}
     assert set(graphlib.TopologicalSorter(graph).static_order()) == set(SUBPACKAGES)
+
+
+def test_no_subpackage_imports_a_siblings_private_module():
+    found = [parts for name in SUBPACKAGES for parts in imports_of(name)]
+    assert [parts for parts in found if any(part.startswith("_") for part in parts[1:])] == []
+
+
+def test_the_core_stays_small_and_the_manual_imports_nothing_private():
+    assert len(importlib.import_module("skhyper._core").__all__) <= 50
+    pages = [
+        ROOT.parent / "README.md",
+        *ROOT.parent.glob("docs/*.md"),
+        *ROOT.parent.glob("examples/*.py"),
+    ]
+    private = re.compile(r"\b(from|import) skhyper[\w.]*\._|\bsh(\.\w+)*\._")
+    assert [page.name for page in pages if private.search(page.read_text("utf-8"))] == []
 
 
 def test_every_public_name_exists_and_is_documented():

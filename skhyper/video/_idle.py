@@ -172,7 +172,6 @@ class IDLEMotionCompensator(
                 raise ValueError(f"reference has {given.n_frames} frames; give one, or an index.")
             frame = given.frame()
             check_frames(spectra, frame.shape)
-            check_frames(given, frame.shape, spectra.bands, "reference")
         if min(frame.shape[:2]) < MIN_SIDE:
             raise ValueError(
                 f"The frames have the shape {frame.shape[:2]}; motion needs at least {MIN_SIDE} "
