@@ -22,6 +22,7 @@ from .classification import ObjectClassifier as ObjectClassifier
 from .classification import RejectUnknown as RejectUnknown
 from .classification import RXDetector as RXDetector
 from .classification import SpectralAngleClassifier as SpectralAngleClassifier
+from .classification import SpectralSpatialClassifier as SpectralSpatialClassifier
 from .decomposition import CLDA as CLDA
 from .decomposition import INAPCA as INAPCA
 from .decomposition import NAPCA as NAPCA
@@ -71,6 +72,7 @@ from .regression import PLSDA as PLSDA
 from .sampling import RandomReflectanceSampler as RandomReflectanceSampler
 from .spatial import AffineRegistration as AffineRegistration
 from .spatial import EdgePreservingFilter as EdgePreservingFilter
+from .spatial import MultiscaleFeatures as MultiscaleFeatures
 from .spatial import ObjectCounter as ObjectCounter
 from .spatial import ObjectSegmenter as ObjectSegmenter
 from .spatial import SceneNormalizer as SceneNormalizer

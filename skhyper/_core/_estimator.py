@@ -294,13 +294,15 @@ class SpectralEstimator(BaseEstimator):
 
         def build() -> Stage | None:
             stage = self.stage(method)
-            if stage is None or self._bandwise or self.used_bands_.all():
-                return stage
-            picks = isinstance(Chain([stage]).stages[0], Pick)
-            return stage if picks else Chain([Use(self.used_bands_), stage])
+            return None if stage is None else self._on_used_bands(stage)
 
         self._check_fitted()
         return self._cached(("stage", method), build)
+
+    def _on_used_bands(self, stage: Stage) -> Stage:
+        if self._bandwise or self.used_bands_.all() or isinstance(Chain([stage]).stages[0], Pick):
+            return stage
+        return Chain([Use(self.used_bands_), stage])
 
     def _plain(self, name: str, n_outputs: int | None) -> Stage:
         """Return the stage that calls one of the hooks for plain NumPy."""

@@ -195,6 +195,16 @@ class Labels:
         return codes.reshape(self.values.shape)
 
     @staticmethod
+    def even_sample(codes: Ints, most: int, seed: Any = 0) -> Ints:
+        """Draw at most so many rows, from the classes in turn, so that rare ones stay whole."""
+        if len(codes) <= most:
+            return np.arange(len(codes))
+        order = np.random.default_rng(seed).permutation(len(codes))
+        order, counts = order[np.argsort(codes[order], kind="stable")], np.bincount(codes)
+        turns = np.arange(len(codes)) - np.repeat(np.cumsum(counts) - counts, counts)
+        return np.sort(order[np.argsort(turns, kind="stable")[:most]])
+
+    @staticmethod
     def warn_of_lost(classes: Array) -> None:
         """Warn of classes that have labels but not one valid pixel."""
         if len(classes):

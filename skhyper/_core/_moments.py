@@ -200,6 +200,11 @@ class Moments:
         assert self.scatter is not None
         return self._divided(self.scatter, int(np.count_nonzero(self.counts)) * unbiased)
 
+    def standardizer(self) -> Floats:
+        """Return 1 over each band's standard deviation; 0 where it varies by rounding alone."""
+        spread = np.sqrt(self.total().diagonal)
+        return np.asarray(1 / np.where(spread > 16 * self.eps * np.abs(self.mean), spread, np.inf))
+
     def state(self) -> dict[str, Any]:
         """Return plain data for a fitted attribute; `from_state` makes these moments again."""
         return vars(self) | {"scatter": self.scatter and self.scatter.state()}

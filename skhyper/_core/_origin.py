@@ -160,5 +160,6 @@ class Origin:
                     held.subset(pixels[which], given), folded(bound[n_before:]), part, 0
                 )
                 out[own[which]] = part
+                del held, bound  # or two strips would be in memory at once
         warn_of_repairs(repairs)
         return out

@@ -79,7 +79,7 @@ class _Lines:
         n_bands = (self.chain.n_outputs or 1) if self.chain else spectra.n_bands
         self.dtype = self.chain.output_dtype(spectra.dtype) if self.chain else spectra.dtype
         self.shape = n_lines, spectra.shape[-1], n_bands
-        self.repairs: Counter[str] = Counter()
+        self.repairs: dict[int, Counter[str]] = {}  # by first pixel, so a second read adds none
 
     def __getitem__(self, box: tuple[slice, slice]) -> Array:
         rows, cols = box  # whole lines, or a part of one
@@ -88,7 +88,7 @@ class _Lines:
         if self.chain is None:
             return self.spectra.read(start, start + n_pixels).reshape(shape)
         out = scratch((n_pixels, shape[2]), self.dtype)
-        self.repairs |= fill(self.spectra, self.chain, out, start)
+        self.repairs[start] = fill(self.spectra, self.chain, out, start)
         return out.reshape(shape)
 
 
@@ -109,7 +109,7 @@ def bind(
             window = window_of(spectra, bound, lines)
             stage = stage.bind(window, lines.start * spectra.shape[-1])
             if not stage.reads_block:  # the stages before it will not run again
-                repairs += window.data.repairs
+                repairs += sum(window.data.repairs.values(), Counter())
         elif stage.is_spatial:  # chains side by side
             chains = (Chain([part]).stages for part in cast("Any", stage).parts)
             parts = (bind(spectra, [*bound, *own], lines, repairs)[len(bound) :] for own in chains)

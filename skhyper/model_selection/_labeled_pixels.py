@@ -16,12 +16,14 @@ from skhyper._core import (
     Origin,
     Spectra,
     allocate,
+    check_number,
     containers,
     warn,
 )
 
 from ._regions import regions
 from ._to_map import grid_of
+from ._units import number
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -147,7 +149,12 @@ def _columns(images: list[Spectra], maps: list[Labels], objects: list[Any]) -> l
 
 
 def labeled_pixels(
-    image: Cube, labels: Any, *, background: Any = "auto", objects: Any = None
+    image: Cube,
+    labels: Any,
+    *,
+    background: Any = "auto",
+    objects: Any = None,
+    max_pixels: int | None = None,
 ) -> tuple["xr.DataArray", Array]:
     """Return the labeled pixels of one or more images as a table and its target.
 
@@ -171,6 +178,9 @@ def labeled_pixels(
         The object of each pixel; by default the ``object`` coordinate of the image or of the
         labels. Pixels of object 0 are left out. Each image's numbers are raised by the highest
         number so far, so that objects of different images stay apart.
+    max_pixels : int, optional
+        Read at most so many pixels, the same at every call. They are drawn from the classes in
+        turn, so that rare ones stay whole; those that prove missing are dropped without a warning.
 
     Returns
     -------
@@ -218,6 +228,13 @@ def labeled_pixels(
         remedy = "" if background is None else " If 0 is a class or a value, pass background=None."
         raise ValueError(f"No pixel{where} has a label.{remedy}")
     columns = {name: np.concatenate([part[name] for part in filled]) for name in parts[0]}
+    if max_pixels is not None:
+        check_number("max_pixels", max_pixels, 1, integer=True)
+        are_classes = all(one.are_classes for one in maps)
+        codes = number(columns["y"]) if are_classes else np.zeros(len(columns["y"]), np.intp)
+        kept = Labels.even_sample(codes, max_pixels)
+        columns = {name: column[kept] for name, column in columns.items()}
+        parts = [{"pixel": columns["pixel"][columns["image"] == k]} for k in range(len(images))]
 
     dtype = np.result_type(*{spectra.dtype for spectra in images})
     values, start = allocate((len(columns.pop("pixel")), bands.n), dtype), 0
@@ -233,7 +250,7 @@ def labeled_pixels(
     if not valid.all():
         lost = np.setdiff1d(y[~valid], y[valid]) if all(one.are_classes for one in maps) else y[:0]
         Labels.warn_of_lost(lost)
-        if not len(lost) and any(np.ndim(one) for one in given):
+        if not len(lost) and max_pixels is None and any(np.ndim(one) for one in given):
             count = np.count_nonzero(~valid)
             warn(f"{count} labeled pixels are missing in the image, and are left out.")
         values, y = values[valid], y[valid]

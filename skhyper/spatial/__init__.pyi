@@ -1,6 +1,7 @@
 from ._counter import ObjectCounter as ObjectCounter
 from ._edge_preserving import EdgePreservingFilter as EdgePreservingFilter
 from ._fusion import SensorFusion as SensorFusion
+from ._multiscale import MultiscaleFeatures as MultiscaleFeatures
 from ._measure import measure_objects as measure_objects
 from ._registration import AffineRegistration as AffineRegistration
 from ._scene_normalizer import SceneNormalizer as SceneNormalizer

@@ -137,3 +137,14 @@ def on_grid(values, y):
 def test_errors_name_the_cause(image, labels, objects, message):
     with pytest.raises(ValueError, match=message):
         sh.labeled_pixels(image, labels, objects=objects)
+
+
+def test_max_pixels_keeps_rare_classes_whole_and_regions_as_they_are():
+    images = list(np.random.default_rng(0).random((2, 20, 30, 3)))
+    labels = np.ones((20, 30), int)
+    labels[:, 15:], labels[0, :2] = 2, 3
+    X, y = sh.labeled_pixels(images, [labels] * 2, max_pixels=44)
+    assert np.bincount(y).tolist() == [0, 20, 20, 4]
+    assert len(np.unique(X.region)) == 6
+    assert np.array_equal(X, np.array(images)[X.image, X.row, X.col])
+    assert np.array_equal(y, labels[X.row, X.col])
