@@ -10,21 +10,16 @@ import numpy as np
 from imblearn.pipeline import make_pipeline
 from skimage.measure import label
 from sklearn.base import clone
-from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import accuracy_score, f1_score
 from sklearn.model_selection import cross_val_predict, train_test_split
-from sklearn.preprocessing import StandardScaler
 
 import skhyper as sh
 
 REPRESENTATIONS = ["pixels", "mean", "bootstrap_mean", "random_reflectance"]
 LDA = LinearDiscriminantAnalysis()
 FOREST = RandomForestClassifier(100, max_features=5, random_state=0)
-BOOSTING = HistGradientBoostingClassifier(
-    max_depth=3, learning_rate=0.2, early_stopping=False, random_state=0
-)
 
 
 def print_row(name, cells):
@@ -112,35 +107,17 @@ def leaves():
     y, folds = np.asarray(y), sh.SpatialBlockKFold(3)
     print(f"{len(np.unique(X.object))} simulated leaves: macro F1")
     print_row("", ["random split", "by object", "shuffled: random split", "shuffled: by object"])
-    spectra = {
-        "original": ([], lambda y: (X, y)),
-        "min-max": ([sh.MinMaxNormalizer()], lambda y: (X, y)),
-        "PCA": ([StandardScaler(), PCA(10, random_state=0)], lambda y: (X, y)),
-        "Random Reflectance": ([], lambda y: synthesized(X, y, 300)),
-    }
-    for kind, classifier in (("forest", FOREST), ("boosting", BOOSTING)):
-        for name, (steps, prepare) in spectra.items():
-            model, row = make_pipeline(*steps, classifier), []
-            for data in (prepare(y), prepare(shuffled(X, y))):
-                row += [random_split(model, *data, macro_f1)]
-                row += [held_out(model, *data, macro_f1, folds)]
-            print_row(f"{kind}, {name}", row)
+    spectra = {"original": lambda y: (X, y), "Random Reflectance": lambda y: synthesized(X, y, 300)}
+    for name, prepare in spectra.items():
+        row = []
+        for data in (prepare(y), prepare(shuffled(X, y))):
+            row += [random_split(FOREST, *data, macro_f1), held_out(FOREST, *data, macro_f1, folds)]
+        print_row(f"forest, {name}", row)
 
     print("\nHeld-out trays: macro F1")
-    print_row("", ["forest", "boosting", "LDA"])
-    for ways in zip(*(decisions(model, 300) for model in (FOREST, BOOSTING, LDA)), strict=True):
+    print_row("", ["forest", "LDA"])
+    for ways in zip(*(decisions(model, 300) for model in (FOREST, LDA)), strict=True):
         print_row(ways[0][0], [held_out(model, X, y, macro_f1, folds) for _, model in ways])
-
-    print("\nOne leaf at 550 nm, and the largest squared correlation of two bands")
-    print_row("", ["min", "median", "max", "mean", "standard deviation", "largest R2"])
-    own = X.object.values == X.object.values[0]
-    samples = {f"{own.sum()} pixels": X[own]}
-    samples |= {f"{n} synthetic": synthesized(X[own], y[own], n)[0] for n in (300, 3000)}
-    for name, sample in samples.items():
-        band = sample.values[:, np.abs(X.wavelength.values - 550).argmin()]
-        figures = [*np.percentile(band, [0, 50, 100]), band.mean(), band.std()]
-        largest = np.triu(np.corrcoef(sample.T) ** 2, 1).max()
-        print_row(name, [*(f"{figure:.4f}" for figure in figures), largest])
 
 
 if __name__ == "__main__":

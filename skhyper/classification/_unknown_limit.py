@@ -11,6 +11,7 @@ from skhyper.model_selection import SpatialBlockKFold
 from ._class_clouds import ClassClouds
 
 _RATE_TOLERANCE = 3
+_LEAST_LIMIT = 0.01  # for spectra that are all alike, which rounding alone sets apart
 
 
 class Negative(Stage):
@@ -91,4 +92,4 @@ def held_out_limit(
             f"{len(distances)} spectra are too few to show false_alarm_rate={rate:g}; expect a "
             f"rate of about {1 / (len(distances) + 1):.2g}. Give more, or choose a higher rate."
         )
-    return float(np.quantile(distances, 1 - rate, method="weibull"))
+    return max(float(np.quantile(distances, 1 - rate, method="weibull")), _LEAST_LIMIT)

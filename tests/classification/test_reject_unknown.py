@@ -216,6 +216,7 @@ def test_spectra_without_noise_pass_in_either_precision():
     for dtype in ("f4", "f8"):
         assert (model.predict(X[600:].astype(dtype)) == 1).mean() > 0.96
     assert (model.predict(X[600:] + 0.01 * peak(950)) == 2).all()
+    assert sh.RejectUnknown().fit(np.ones((200, 2))).predict([[1, 1], [1, 2]]).tolist() == [1, 2]
 
 
 def test_a_left_out_sugar_is_caught_at_the_rate_asked_for(data_dir):
