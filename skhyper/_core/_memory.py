@@ -73,7 +73,7 @@ def scratch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     only once every view of it is gone.
     """
     n_bytes = math.prod(shape) * dtype.itemsize
-    if n_bytes not in _REUSED_BYTES or dtype.hasobject:
+    if int(n_bytes) not in _REUSED_BYTES or dtype.hasobject:  # a range would search a NumPy integer
         return allocate(shape, dtype)
     slots: list[tuple[Array, weakref.ref[Array]]] = vars(_local).setdefault("slots", [])
     index = next((k for k, (_, user) in enumerate(slots) if user() is None), len(slots))
