@@ -33,11 +33,15 @@ from .display import NeuralRGB as NeuralRGB
 from .display import OneBitBandSelector as OneBitBandSelector
 from .display import TrueColor as TrueColor
 from .display import display_quality as display_quality
+from .io import Capture as Capture
 from .io import compress as compress
 from .io import open_compressed as open_compressed
+from .io import open_cube as open_cube
+from .io import orthorectify as orthorectify
 from .io import read_capture as read_capture
 from .io import read_envi as read_envi
 from .io import write_envi as write_envi
+from .io import write_geotiff as write_geotiff
 from .model_selection import KennardStone as KennardStone
 from .model_selection import SpatialBlockKFold as SpatialBlockKFold
 from .model_selection import labeled_pixels as labeled_pixels

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import skhyper as sh
 from skhyper._core import _spectra, _threads
-from skhyper.io._envi._binary import BinaryArray
+from skhyper.io._mapped import MappedArray
 
 SCALING = {"reflectance_scale_factor": 10000, "data_ignore_value": 0}
 SHAPE = (60, 40, 16)
@@ -48,14 +48,14 @@ def pair(request, tmp_path_factory):
 @pytest.fixture
 def reads(monkeypatch):
     """The size of each read from a file, which is cut into blocks of three lines."""
-    sizes, read = [], BinaryArray.__getitem__
+    sizes, read = [], MappedArray.__getitem__
 
     def counted(self, key):
         values = read(self, key)
         sizes.append(values.size)
         return values
 
-    monkeypatch.setattr(BinaryArray, "__getitem__", counted)
+    monkeypatch.setattr(MappedArray, "__getitem__", counted)
     monkeypatch.setattr(_spectra, "LAZY_BLOCK_VALUES", 3 * SHAPE[1] * SHAPE[2])
     monkeypatch.setattr("skhyper.pipeline._pixelwise._BATCH_VALUES", 3 * SHAPE[1] * SHAPE[2])
     return sizes

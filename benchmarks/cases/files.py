@@ -1,3 +1,4 @@
+import functools
 import tempfile
 import warnings
 from pathlib import Path
@@ -91,7 +92,68 @@ def writing(folder, X, interleave, size):
     )
 
 
+LAYOUTS = {
+    "striped": {},
+    "tiled": {"tiled": True, "interleave": "band"},
+    "tiled deflate": {"tiled": True, "compress": "deflate", "zlevel": 1},
+}
+PLACE = {"crs": 32633, "transform": rasterio.Affine(2, 0, 5e5, 0, -2, 4e6)}
+
+
+def gdal_write_tiff(path, values, repeats=1, **options):
+    rows, cols, bands = values.shape
+    shape = cols, rows * repeats, bands
+    with rasterio.open(path, "w", "GTiff", *shape, dtype=values.dtype, **PLACE, **options) as file:
+        for top in range(0, rows * repeats, rows):
+            file.write(values.transpose(2, 0, 1), window=((top, top + rows), (0, cols)))
+
+
+def geotiff(folder, X, size):
+    path = folder / "in.tif"
+    for layout, options in LAYOUTS.items():
+        gdal_write_tiff(path, X.values, **options)
+        yield Case(
+            "open_cube into memory",
+            f"GeoTIFF {layout} {size}",
+            lambda: sh.open_cube(path).values,
+            {"rasterio": lambda: gdal_read(path)},
+        )
+    out, options = folder / "out.tif", LAYOUTS["tiled deflate"] | {"predictor": 2}
+    yield Case(
+        "write_geotiff",
+        size,
+        anew(folder, lambda: sh.write_geotiff(out, X)),
+        {"rasterio": anew(folder, lambda: gdal_write_tiff(out, X.values, **options))},
+    )
+
+
+def large_geotiff(folder):
+    """Fit and map a file of 1.6 GB, beside reading it twice."""
+    labels = np.broadcast_to(np.arange(2000) // 100 % 3 + 1, (2048, 2000))
+    for layout, options in LAYOUTS.items():
+
+        @functools.cache
+        def path():
+            gdal_write_tiff(folder / "large.tif", counts((256, 2000, 200)).values, 8, **options)
+            return folder / "large.tif"
+
+        def ours():
+            cube = sh.open_cube(path())
+            return sh.predict_map(sh.CLDA().fit(cube, labels), cube)
+
+        yield Case(
+            "open_cube, CLDA fit and predict_map",
+            f"GeoTIFF {layout} 1.6 GB",
+            ours,
+            {"rasterio, two reads": lambda: [gdal_read(path()).shape for _ in range(2)]},
+            speedup=1 / 1.5,
+            large=True,
+        )
+
+
 def cases():
+    with tempfile.TemporaryDirectory() as name:
+        yield from large_geotiff(Path(name))
     for shape in SHAPES:
         X, size = counts(shape), "x".join(map(str, shape)) + " uint16"
         with tempfile.TemporaryDirectory() as name:
@@ -99,6 +161,7 @@ def cases():
             for interleave in INTERLEAVES:
                 yield from reading(folder, X, interleave, size)
                 yield from writing(folder, X, interleave, size)
+            yield from geotiff(folder, X, size)
             headers = [str(folder / f"{role}leaf.hdr") for role in ("", "WHITEREF_", "DARKREF_")]
             for header, image in zip(headers, (X, X[:20] + 4096, X[:20] // 64), strict=True):
                 sh.write_envi(header, image)

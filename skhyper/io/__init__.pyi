@@ -4,3 +4,6 @@ from ._envi._capture import Capture as Capture
 from ._envi._capture import read_capture as read_capture
 from ._envi._read import read_envi as read_envi
 from ._envi._write import write_envi as write_envi
+from ._gdal._write import write_geotiff as write_geotiff
+from ._open_cube import open_cube as open_cube
+from ._variables._orthorectify import orthorectify as orthorectify

@@ -88,8 +88,11 @@ class Content:
             lines = np.where(lines == other, self.no_data, lines)  # type: ignore[arg-type]
         return np.asarray(lines).reshape(-1, *self.shape[1:])
 
-    def each_slab(self, write: Callable[[Any, int], None]) -> None:
-        """Call ``write(lines, first)`` from the top down; Dask computes a few chunks at a time."""
+    def each_slab(self, write: Callable[[Any, int], None], unit: int = 1) -> None:
+        """Call ``write(lines, first)`` from the top down, with `first` a multiple of `unit`.
+
+        Dask computes a few chunks at a time.
+        """
         data = self.data
         if not containers.is_dask(data):
             write(data, 0)
@@ -98,6 +101,8 @@ class Content:
 
         if max(data.numblocks[1:]) > 1:
             data = data.rechunk({0: "auto"} | dict.fromkeys(range(1, data.ndim), -1))
+        if unit > 1:
+            data = data.rechunk({0: max(data.chunksize[0] // unit, 1) * unit})
         tops, chunks = np.cumsum([0, *data.chunks[0]]).tolist(), data.to_delayed().ravel()
         n_at_once = max(_DASK_BATCH_BYTES * data.npartitions // data.nbytes, 2)
 

@@ -84,6 +84,8 @@ def as_cube(
 ) -> xr.DataArray:
     """Return an image, a table or a label map; the last keeps its stored numbers."""
     dims, encoding = _DIMS[values.omitted], dict[str, Any](source=str(values.path))
+    if "row" in dims:
+        encoding["file_shape"] = tuple(values.sizes[:2])  # tells read_labels of a crop
     no_data = Packing.no_data_of(attrs)
     if "band" not in dims:
         attrs |= Legend.of(attrs).attrs()

@@ -24,7 +24,7 @@ LAYOUT_KEYS = (
 # Commas in these values do not separate items.
 TEXT_KEYS = ("description", "coordinate system string")
 _DECISIVE_KEYS = (*LAYOUT_KEYS, "data ignore value", "reflectance scale factor")
-_FOREIGN_FILE = re.compile("tiff|hdf|nitf|jpeg|png|bmp|netcdf|meta file|mosaic", re.IGNORECASE)
+FOREIGN_FILE = re.compile("tiff|hdf|nitf|jpeg|png|bmp|netcdf|meta file|mosaic", re.IGNORECASE)
 
 Fields = dict[str, str]
 
@@ -192,7 +192,7 @@ def parse_layout(fields: Fields) -> Layout:
 
 def _refuse_other_storage(fields: Fields) -> None:
     """Refuse binaries that are more than a plain run of values, which would read as noise."""
-    if _FOREIGN_FILE.search(fields.get("file type", "")):
+    if FOREIGN_FILE.search(fields.get("file type", "")):
         raise ValueError(
             f"'file type' is {fields['file type'][:40]!r}, which is no flat binary; "
             "open the file with open_cube."

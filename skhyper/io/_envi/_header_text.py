@@ -25,7 +25,8 @@ _RESERVED_KEYS = (
 _LONGEST_LINE = 2000  # GDAL gives up at 10,000 bytes, and a character has up to four
 
 
-def _band_entries(bands: Bands) -> Entries:
+def band_entries(bands: Bands) -> Entries:
+    """Return the coordinates of the bands under their ENVI keys."""
     entries: Entries = {}
     for name, (values, attrs) in bands.coords.items():
         key = _BAND_KEYS.get(name, normal_key(name))
@@ -53,7 +54,7 @@ def entries_of(content: Content) -> Entries:
     shown = np.asarray(entries.get("default bands", 0))
     if shown.dtype.kind in "iu" and (shown > content.bands.n).any():  # bands have been dropped
         del entries["default bands"]
-    entries |= _band_entries(content.bands) | {"data ignore value": content.no_data}
+    entries |= band_entries(content.bands) | {"data ignore value": content.no_data}
     if packing := content.packing:
         if (packing.gains != 1).any() or packing.offsets.any():
             entries |= {"data gain values": packing.gains, "data offset values": packing.offsets}

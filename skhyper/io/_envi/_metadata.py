@@ -34,7 +34,8 @@ def spectral_coords(fields: Fields, n_bands: int, units: str | None) -> dict[str
     return band_coords(centers, stated, units, fwhm, good)
 
 
-def _value(key: str, text: str) -> Any:
+def typed_value(key: str, text: str) -> Any:
+    """Return the number, text or list that a field holds."""
     if key in TEXT_KEYS:
         return unbraced(text)
     if not text.startswith("{") and not key.endswith(" names"):
@@ -55,7 +56,7 @@ def described(
         if key in (*LAYOUT_KEYS, *SPECTRAL_KEYS, "classes"):
             continue
         name = key.replace(" ", "_")
-        value: Any = number(fields, key) if key in SCALING_KEYS else _value(key, text)
+        value: Any = number(fields, key) if key in SCALING_KEYS else typed_value(key, text)
         length = len(value) if isinstance(value, list) else -1
         if key == "band names" and length == n_bands:
             name_bands(coords, value)

@@ -8,7 +8,7 @@ from skhyper._core import warn
 
 from .._atomic import settle, stranded
 from .._cube import naming
-from ._header import parse_layout, read_fields
+from ._header import FOREIGN_FILE, parse_layout, read_fields
 
 _SUFFIXES = (
     *(".img", ".dat", ".raw", ".bin", ".bil", ".bip", ".bsq", ".sli"),
@@ -55,6 +55,42 @@ def _only_binary(header: Path, found: list[Path]) -> Path:
             "If it has another name, pass its path."
         )
     return found[0]
+
+
+def _is_envi_header(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(256).lstrip().upper().startswith("ENVI")
+
+
+def is_envi(path: Path) -> bool:
+    """Tell whether a path is for `find_pair`; Esri's binaries have a .hdr of another kind."""
+    if path.suffix.lower() in _OTHER_FORMATS:
+        return False
+    return _is_header(path) or any(
+        _is_envi_header(name) or stranded(name) for name in header_names(path)
+    )
+
+
+def header_of_foreign(path: Path) -> Path | None:
+    """Return the header that describes a TIFF or the like, and no flat binary of the same name."""
+    for header in filter(_is_envi_header, header_names(path)):
+        if header.stem == path.name or FOREIGN_FILE.search(
+            read_fields(header).get("file type", "")
+        ):
+            return header
+        if not _binaries(header):
+            return header
+    return None
+
+
+def foreign_file_of(header: Path) -> Path | None:
+    """Return the TIFF that a header describes, if it does."""
+    endings = (".tif", ".tiff", ".TIF", ".TIFF")
+    names = [header.with_suffix(ending) for ending in ("", *endings)] if _is_header(header) else []
+    tiffs = [name for name in names if name.suffix in endings and name.is_file()]
+    return next((tiff for tiff in tiffs if header_of_foreign(tiff) == header), None)
 
 
 def find_pair(path: Path) -> tuple[Path, Path]:

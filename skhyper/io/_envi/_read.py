@@ -10,8 +10,8 @@ from skhyper._core import warn
 
 from .._cube import as_cube, check_units, naming
 from .._lazy import Chunks
-from ._binary import BinaryArray
-from ._header import Layout, parse_layout, read_fields
+from .._mapped import MappedArray
+from ._header import AXES, Layout, parse_layout, read_fields
 from ._map_info import pixel_numbers, place_in
 from ._metadata import described
 from ._pair import find_pair
@@ -110,7 +110,7 @@ def read_envi(
         layout = replace(layout, shape=(lines, 1, samples), interleave="bip")
     elif "classification" in kind:
         sizes, omitted = {"row": lines, "col": samples}, 2
-    values = BinaryArray(binary, layout)
+    values = MappedArray(binary, layout.shape, layout.dtype, AXES[layout.interleave], layout.offset)
     values.omitted = omitted
     with naming(header):
         coords, attrs = described(fields, sizes, units)

@@ -11,7 +11,7 @@ from skhyper._core import Array, Cube, check_choice, run_parallel
 
 from .._atomic import replacing, writable_path
 from .._content import Content, content_of
-from ._binary import keep_open
+from .._mapped import keep_open
 from ._header import AXES, MAX_HEADER_BYTES, Layout
 from ._header_text import entries_of, header_text
 from ._map_info import place_entries

@@ -1,0 +1,1 @@
+"""GeoTIFF, and whatever else GDAL opens, through rasterio."""

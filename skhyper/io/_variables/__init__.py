@@ -1,0 +1,1 @@
+"""Files of named variables: HDF5, netCDF, MATLAB and NumPy."""

@@ -1,0 +1,213 @@
+import os
+import pickle
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import rasterio
+import rasterio.shutil
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import skhyper as sh
+from skhyper.io import _tiled
+from skhyper.io._gdal._array import GdalArray
+
+PLACE = rasterio.Affine(2, 0, 500000, 0, -2, 4000000)
+COUNTS = np.random.default_rng(0).integers(1, 999, (50, 70, 9), dtype="i2")
+TILES = {"tiled": True, "blockxsize": 16, "blockysize": 16}
+LAYOUTS = [
+    {},
+    TILES | {"interleave": "band"},
+    {"compress": "lzw", "interleave": "band", "blockysize": 3},
+    TILES | {"compress": "deflate"},
+    {"endianness": "big"},
+]
+
+
+def by_gdal(path, values=COUNTS, edit=None, driver="GTiff", **options):
+    bands = np.moveaxis(values, -1, 0)
+    shape = bands.shape[::-1]
+    with rasterio.open(path, "w", driver, *shape, 32633, PLACE, values.dtype, **options) as file:
+        file.write(bands)
+        if edit:
+            edit(file)
+    return path
+
+
+def test_enmap_tiles_are_what_rasterio_gives(data_dir):
+    paths = sorted((data_dir / "enmap-potsdam").glob("*/*.tif"))
+    assert len(paths) == 36
+    for path in paths:
+        X = sh.open_cube(path)
+        with rasterio.open(path) as file:
+            stored = file.read(masked=True).filled(np.nan).transpose(1, 2, 0)
+            assert_allclose(X, stored * file.scales, rtol=1e-6)
+            assert (X.rio.crs, X.rio.transform()) == (file.crs, file.transform)
+            tags = [file.tags(band) for band in file.indexes]
+        for name, key in {"wavelength": "wavelength", "fwhm": "fwhm", "good_band": "bbl"}.items():
+            if len(tags) > 1:
+                assert_array_equal(X[name], [float(own[key]) for own in tags])
+
+
+def test_real_files_with_wavelengths_in_a_domain(data_dir):
+    envi, imagery = (
+        sh.open_cube(data_dir / "containers" / f"{name}_domain.tif")
+        for name in ("envi", "gdal_imagery")
+    )
+    assert envi.wavelength.values.tolist() == imagery.wavelength.values.tolist() == [400, 500]
+    assert envi.good_band.values.tolist() == [False, True]
+    assert imagery.fwhm.values.tolist() == [10, 20]
+    with rasterio.open(data_dir / "containers/envi_domain.tif") as file:
+        assert_array_equal(envi, file.read().transpose(1, 2, 0))
+
+
+@pytest.fixture
+def small_cells(monkeypatch):
+    """Many cells, which go to temporary files."""
+    monkeypatch.setattr(_tiled, "_CELL_BYTES", 2000)
+    monkeypatch.setattr(_tiled, "_MEMORY_BYTES", 10000)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("no_data", [None, 0])
+def test_any_part_of_any_layout(tmp_path, small_cells, layout, no_data):
+    counts = COUNTS.copy()
+    counts[20, 30] = counts[:, 5, 7] = 0
+    X = sh.open_cube(by_gdal(tmp_path / "a.tif", counts, nodata=no_data, **layout))
+    whole = X.copy(data=np.where(counts.any(-1, keepdims=True) | (no_data is None), counts, np.nan))
+    points = xr.DataArray([33, 1, 20, 33], dims="point")
+    for key in [
+        *(np.s_[:], np.s_[15:34], np.s_[::-7, 3::19, ::2], np.s_[20, 30, -1], np.s_[4:4]),
+        *(
+            np.s_[..., 7],
+            np.s_[[40, 1, 1], :, [8, 0]],
+            np.s_[:, [60, 2]],
+            np.s_[points, points + 10],
+        ),
+    ]:
+        assert_array_equal(X[key].values, whole[key].values)
+    assert_array_equal(X.T.values, whole.values.T)
+    assert_array_equal(sh.open_cube(tmp_path / "a.tif", chunks=7), whole)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_threads_and_pickles_read_the_same(tmp_path, small_cells, layout):
+    X = sh.open_cube(by_gdal(tmp_path / "a.tif", **layout))
+    with ThreadPoolExecutor(6) as pool:
+        lines = list(pool.map(lambda row: X[row % 50].values, range(0, 700, 7)))
+    assert_array_equal(lines, COUNTS[np.arange(0, 700, 7) % 50])
+    pickled = pickle.dumps(X)
+    assert len(pickled) < COUNTS.nbytes / 10
+    assert_array_equal(pickle.loads(pickled), COUNTS)
+
+
+def test_a_pass_by_lines_decodes_each_tile_once_in_little_memory(
+    tmp_path, small_cells, monkeypatch
+):
+    counts = np.tile(COUNTS, (2, 20, 3))
+    X = sh.open_cube(
+        by_gdal(tmp_path / "a.tif", counts, **TILES | {"compress": "lzw", "blockxsize": 64})
+    )
+    sizes, decode = [], GdalArray.decode
+    monkeypatch.setattr(
+        GdalArray, "decode", lambda *args: sizes.append(args[-1].size) or decode(*args)
+    )
+    tracemalloc.start()
+    total = sum(int(X.variable[row].values.sum()) for row in range(100))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (total, sum(sizes)) == (counts.sum(), counts.size)
+    assert peak < counts[:16].nbytes
+
+
+def tag_bands(domain, **lists):
+    def edit(file):
+        for band in file.indexes:
+            file.update_tags(band, ns=domain, **{k: own[band - 1] for k, own in lists.items()})
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        tag_bands(None, WAVELENGTH=[0.45, 0.55], wavelength_units=["Micrometers"] * 2),
+        tag_bands("ENVI", wavelength=[450, 550]),
+        tag_bands("IMAGERY", CENTRAL_WAVELENGTH_UM=[0.45, 0.55]),
+        lambda file: file.update_tags(ns="ENVI", wavelength="{0.45, 0.55}", wavelength_units="um"),
+        lambda file: file.update_tags(wavelength="{450, 550}"),
+        lambda file: setattr(file, "descriptions", ["blue, 450 nm", "green (550 nm)"]),
+    ],
+)
+def test_wavelengths_from_each_place(tmp_path, edit):
+    X = sh.open_cube(by_gdal(tmp_path / "a.tif", COUNTS[..., :2], edit))
+    assert X.wavelength.values.tolist() == [450, 550]
+
+
+def test_a_copied_list_of_other_bands_is_not_used(tmp_path):
+    path = by_gdal(tmp_path / "a.tif", edit=lambda file: file.update_tags(wavelength="{450, 550}"))
+    assert "wavelength" not in sh.open_cube(path).coords
+
+
+@pytest.mark.parametrize("name", ["a.hdr", "a.tif.hdr"])
+def test_an_envi_header_beside_the_tiff(tmp_path, name):
+    by_gdal(tmp_path / "a.tif", COUNTS[..., :2])
+    lines = "bands = 2\nfile type = TIFF\nwavelength = {450, 550}\nbbl = {1, 0}"
+    (tmp_path / name).write_text(f"ENVI\n{lines}\nreflectance scale factor = 1000")
+    for X in sh.open_cube(tmp_path / "a.tif"), sh.open_cube(tmp_path / name):
+        assert (X.wavelength.values.tolist(), X.good_band.values.tolist()) == ([450, 550], [1, 0])
+        assert_allclose(X, COUNTS[..., :2] / 1000, rtol=1e-6)
+    sh.write_geotiff(tmp_path / "a.tif", X)
+    assert_allclose(sh.open_cube(tmp_path / "a.tif"), COUNTS[..., :2] / 1000, rtol=1e-6)
+
+
+def test_the_header_of_a_binary_of_the_same_name_is_left_alone(tmp_path):
+    sh.write_envi(
+        tmp_path / "a.hdr", sh.as_spectra(COUNTS).assign_attrs(reflectance_scale_factor=9)
+    )
+    sh.write_geotiff(tmp_path / "a.tif", COUNTS)
+    assert_array_equal(sh.open_cube(tmp_path / "a.tif"), COUNTS)
+    assert_allclose(sh.open_cube(tmp_path / "a.hdr"), COUNTS / 9, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("driver", "name"), [("GTiff", "b.tif"), ("VRT", "b.vrt"), ("HFA", "b.img")]
+)
+def test_what_gdal_makes_of_an_envi_file(tmp_path, driver, name):
+    X = sh.as_spectra(COUNTS, wavelengths=400.25 + 50 * np.arange(9))
+    sh.write_envi(tmp_path / "a.img", X.assign_attrs(scale_factor=0.5, add_offset=1, nodata=-9))
+    rasterio.shutil.copy(tmp_path / "a.img", tmp_path / name, driver=driver)
+    again = sh.open_cube(tmp_path / name)
+    assert_array_equal(again.wavelength, X.wavelength)
+    assert_array_equal(again, COUNTS * 0.5 + 1)
+
+
+def test_an_esri_binary_is_no_envi_file(tmp_path):
+    assert_array_equal(sh.open_cube(by_gdal(tmp_path / "a.bil", driver="EHdr")), COUNTS)
+
+
+@pytest.mark.parametrize("how", ["mask", "alpha"])
+def test_hidden_pixels_are_missing(tmp_path, how):
+    shown = np.where(COUNTS[..., 0] > 500, 255, 0).astype("u1")
+    values = np.dstack([COUNTS[..., :3].astype("u1"), *[shown] * (how == "alpha")])
+    edit = (lambda file: file.write_mask(shown)) if how == "mask" else None
+    X = sh.open_cube(by_gdal(tmp_path / "a.tif", values, edit))
+    assert_array_equal(X, np.where(shown[..., None], values[..., :3], np.nan))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("share", [0.002, 0.5, 0.95])
+def test_a_truncated_file_is_named(tmp_path, layout, share):
+    path = by_gdal(tmp_path / "a.tif", **layout)
+    os.truncate(path, int(share * path.stat().st_size))
+    with pytest.raises((ValueError, OSError), match=r"a\.tif.* truncated"):
+        sh.open_cube(path).load()
+
+
+def test_a_changed_file_is_an_error(tmp_path):
+    X = sh.open_cube(by_gdal(tmp_path / "a.tif"))
+    by_gdal(tmp_path / "a.tif", COUNTS[:20])
+    with pytest.raises(OSError, match="has changed"):
+        X.load()
