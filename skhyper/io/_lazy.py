@@ -85,6 +85,10 @@ class FileArray(BackendArray):
         """Return stored numbers as ``(rows, cols, bands)``; they may be a view of the file."""
         raise NotImplementedError
 
+    def read_into(self, out: Array, rows: Index, cols: Index, bands: Index) -> None:
+        """Copy stored numbers into `out`; a subclass may know a shorter way."""
+        out[...] = self.read(rows, cols, bands)
+
     def _window(self, *key: Index) -> Array:
         key = tuple(
             slice(*index.indices(size)) if isinstance(index, slice) else index
@@ -100,10 +104,10 @@ class FileArray(BackendArray):
         out = allocate(tuple(shape[axis] for axis in axes), self.dtype).transpose(np.argsort(axes))
 
         def fill(strip: slice) -> None:
-            read = partial(self.read, _part(rows, strip), cols)
             if self.packing is None:
-                out[strip] = read(bands)
+                self.read_into(out[strip], _part(rows, strip), cols, bands)
             else:
+                read = partial(self.read, _part(rows, strip), cols)
                 self.packing.measure(read, bands, out[strip], axes)
 
         n_bands = self.sizes[2] if self.packing and self.packing.no_pixel else shape[2]

@@ -95,6 +95,7 @@ class TiledArray(FileArray):
 
     block: tuple[int, int] | None = None
     by_band = True
+    strip_values = 2**23
 
     def decode(self, rows: slice, cols: slice, bands: Index, out: Array) -> None:
         """Fill `out`, which is laid out in the order `axes`, with a rectangle of the file."""
@@ -130,15 +131,24 @@ class TiledArray(FileArray):
         flat = memory.view(self.stored)[: math.prod(shape)]
         return flat.reshape(stored).transpose(np.argsort(self.axes))
 
-    def _decoded(self, rows: slice, cols: slice, bands: Index, memory: Any = None) -> Array:
-        n_bands = len(np.arange(self.sizes[2])[bands])
-        out = self._empty((rows.stop - rows.start, cols.stop - cols.start, n_bands), memory)
+    def _decode_into(self, out: Array, rows: slice, cols: slice, bands: Index) -> Array:
         try:
             self.decode(rows, cols, bands, out)
         except (OSError, ValueError) as error:
             cause = error.__cause__ or error
             raise OSError(f"{self.path} is truncated or damaged: {cause}") from error
         return out
+
+    def _decoded(self, rows: slice, cols: slice, bands: Index, memory: Any = None) -> Array:
+        n_bands = len(np.arange(self.sizes[2])[bands])
+        out = self._empty((rows.stop - rows.start, cols.stop - cols.start, n_bands), memory)
+        return self._decode_into(out, rows, cols, bands)
+
+    def read_into(self, out: Array, rows: Index, cols: Index, bands: Index) -> None:
+        if self.block is None and all(getattr(run, "step", 0) == 1 for run in (rows, cols, bands)):
+            self._decode_into(out, rows, cols, bands)
+        else:
+            super().read_into(out, rows, cols, bands)
 
     def _cell(self, row: int, col: int, bands: Index, *, wait: bool) -> Array | None:
         """Return a decoded cell; None if another thread is at it and `wait` is False."""
