@@ -16,6 +16,7 @@ from ._stages import Chain, Stage, warn_of_repairs
 from ._summaries import summarized
 from ._types import Array, Bools, Cube, Floats, Ints
 from ._windows import Spatial, around, at_hand, bind, output_for, window_of
+from .containers import ordered_dims
 
 _KEY = "skhyper_origin"
 _REMEDY = (
@@ -134,7 +135,8 @@ class Origin:
     def check(self, table: Spectra) -> None:
         """Refuse a table whose rows are not its images' own, as far as some of them show."""
         some = table.spread(table.n_pixels, 64)
-        self.rows(Spectra.of(table.source[some]), Pick(np.ones(table.n_bands, bool)))
+        rows = table.source.isel({ordered_dims(table.source)[0]: some})
+        self.rows(Spectra.of(rows), Pick(np.ones(table.n_bands, bool)))
 
     def rows(self, table: Spectra, stage: Stage) -> Array:
         """Return a spatial stage's output for a table's rows, which must be the images' own."""

@@ -219,6 +219,8 @@ class Expert:
 class Shares(Stage):
     """The weighted sum of the class shares of some experts, each after a stage or None."""
 
+    n_outputs: int
+
     def __init__(self, experts: Sequence[tuple[Stage | None, Expert]], n_classes: int) -> None:
         self.experts, self.n_outputs = experts, n_classes
 

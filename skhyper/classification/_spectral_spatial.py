@@ -78,9 +78,10 @@ class _Scores(Spatial):
     n_outputs: int
     reach: int
 
-    def __init__(self, groups: Any, spectral: Shares, spatial: Shares, n_classes: int) -> None:
+    def __init__(self, groups: Any, spectral: Shares, spatial: Shares, sigma_range: float) -> None:
         self.groups, self.spectral, self.spatial = groups, spectral, spatial
-        self.n_outputs, self.reach = n_classes, groups.reach + groups.within_reach
+        self.n_outputs, self.sigma_range = spatial.n_outputs, sigma_range
+        self.reach = groups.reach + groups.within_reach
         weights = [sum(one.weight for _, one in part.experts) for part in (spectral, spatial)]
         self.smoothed = weights[1] / sum(weights)
 
@@ -93,7 +94,8 @@ class _Scores(Spatial):
         table = Spectra.of(features.reshape(-1, features.shape[2]))
         shares: Floats = map_pixels(table, self.spatial).reshape(*tile.shape[:2], -1)
         shares += tile[..., -self.n_outputs :]
-        shares += self.smoothed * (self.groups.within_regions(shares, features) - shares)
+        smooth = self.groups.within_regions(shares, features, self.sigma_range)
+        shares += self.smoothed * (smooth - shares)
         return shares
 
     def bind(self, window: Spectra, first: int) -> Stage:
@@ -138,6 +140,8 @@ class SpectralSpatialClassifier(PixelClassifier):
         None where no spatial expert has weight.
     sharpness_ : float
         The probabilities are the softmax of this times the mixed class shares.
+    sigma_range_ : float
+        That of the filter on the mix: 2, or 3 for up to 500 labels, whose mix is noisier.
 
     Notes
     -----
@@ -300,6 +304,7 @@ class SpectralSpatialClassifier(PixelClassifier):
             for name, one in zip(names, shares, strict=True)
         }
         self.sharpness_ = sharpness(np.tensordot(weights, shares, 1), targets[judges])
+        self.sigma_range_ = 3.0 if len(rows) <= _FEW_PIXELS else 2.0
         if self.experts_.keys().isdisjoint(SPATIAL):
             self.features_ = None
 
@@ -319,7 +324,7 @@ class SpectralSpatialClassifier(PixelClassifier):
             chosen = [name for name in SPATIAL if name in self.experts_]
             groups = self.features_._groups(_groups_of(chosen))
             experts = [(None, expert(n, np.concatenate(_columns(groups, n)))) for n in chosen]
-            stage = _Scores(groups, spectral, Shares(experts, n_classes), n_classes)
+            stage = _Scores(groups, spectral, Shares(experts, n_classes), self.sigma_range_)
         return stage if method == "predict" else stage.softmax()
 
     def _add_to(self, plan: Plan, method: str, stage: Stage) -> None:

@@ -33,8 +33,8 @@ _FILTERS = {
     "small": (5, 2, "scores"),
     "large": (20, 4, "scores"),
     "flat": (20, 2, "near"),
-    "within": (10, 2, "near"),
 }
+_REGION_SIGMA = 10  # half that of the features, since the two reaches add up
 _PROFILE_RADII = (1, 3, 6)
 _TEXTURE_SCORES, _PROFILE_SCORES = 5, 3
 _TILE_PIXELS = 2**18
@@ -157,7 +157,7 @@ class Groups(Spatial):
         edges = [0, *accumulate(group_width(name, self.n_scores) for name in names)]
         self.columns = {name: slice(*at) for name, at in zip(names, pairwise(edges), strict=True)}
         self.n_outputs, self.reach = edges[-1], max(group_reach(name, scale) for name in names)
-        self.within_reach = group_reach("within", scale) - group_reach("near", scale)
+        self.within_reach = reach(_REGION_SIGMA * scale)
         self.sources = ["scores", *(name for name in PIXELWISE if name in names)]
         self.projections = [
             Chain([*[Shape(n_bands)] * (name == "shape"), Affine(*projections[name])])
@@ -170,9 +170,8 @@ class Groups(Spatial):
         stage.dtype = dtype
         return np.asarray(map_pixels(window, stage))
 
-    def _filter(self, image: Floats, name: str) -> Floats:
+    def _filter(self, image: Floats, size: float, sigma_range: float, guide: str) -> Floats:
         """Smooth an image up to the edges in its first bands."""
-        size, sigma_range, guide = _FILTERS[name]
         sigma, edge = size * self.scale, sigma_range * self.steps[guide]
         axes = np.eye(N_GUIDES, image.shape[2]) / (edge or 1)
         axes[self.n_scores :] = 0
@@ -182,10 +181,11 @@ class Groups(Spatial):
             image, axes=axes, sigma=sigma, stretch=sigma if edge else np.inf, detail=0.0
         )
 
-    def within_regions(self, values: Floats, features: Floats) -> Floats:
+    def within_regions(self, values: Floats, features: Floats, sigma_range: float) -> Floats:
         """Average an image's values within the regions that show in its features' "near"."""
         guide = features[..., self.columns["near"]][..., :N_GUIDES]
-        return self._filter(np.dstack([guide, values]), "within")[..., guide.shape[2] :]
+        smooth = self._filter(np.dstack([guide, values]), _REGION_SIGMA, sigma_range, "near")
+        return smooth[..., guide.shape[2] :]
 
     def compute(self, image: Floats) -> Floats:
         """Return the groups of an image from `read`."""
@@ -199,7 +199,7 @@ class Groups(Spatial):
             if name in given:
                 out[..., columns] = given[name]
             elif name in _FILTERS:
-                out[..., columns] = self._filter(given[_FILTERS[name][2]], name)
+                out[..., columns] = self._filter(given[_FILTERS[name][2]], *_FILTERS[name])
             elif name == "wide":
                 out[..., columns] = blur(scores, _BLURS[name] * scale)
             elif name == "texture":

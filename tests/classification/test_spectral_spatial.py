@@ -64,7 +64,8 @@ def test_classes_that_change_from_pixel_to_pixel_are_not_smoothed():
 
 def test_an_image_its_table_and_a_list_give_one_model_at_every_fit(model):
     expected = model.predict_proba(OTHER)
-    for X, y in (sh.labeled_pixels(CUBE, SOME), ([CUBE], [SOME]), (CUBE.chunk(row=20), SOME)):
+    table, labels = sh.labeled_pixels(CUBE, SOME)
+    for X, y in ((table, labels), (table.T, labels), ([CUBE], [SOME]), (CUBE.chunk(row=20), SOME)):
         assert_array_equal(fit(X, y).predict_proba(OTHER), expected)
     assert b"skhyper._core" not in pickle.dumps(model)
 
