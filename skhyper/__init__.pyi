@@ -40,6 +40,7 @@ from .io import open_cube as open_cube
 from .io import orthorectify as orthorectify
 from .io import read_capture as read_capture
 from .io import read_envi as read_envi
+from .io import read_labels as read_labels
 from .io import write_envi as write_envi
 from .io import write_geotiff as write_geotiff
 from .model_selection import KennardStone as KennardStone

@@ -1,3 +1,4 @@
+from ._annotations._read import read_labels as read_labels
 from ._archive import compress as compress
 from ._archive import open_compressed as open_compressed
 from ._envi._capture import Capture as Capture

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _LABEL_FILES = (
     *(".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg", ".jpeg", ".json", ".geojson", ".xml"),
     *(".gpkg", ".shp", ".kml", ".fgb", ".hdr", ".img", ".dat", ".npy", ".mat", ".nc", ".h5"),
+    *(".kmz", ".gml", ".gdb", ".zip", ".vrt", ".jp2", ".webp", ".pgm", ".hdf5"),
 )
 
 
@@ -65,14 +66,23 @@ def one_each(values: Any, n_images: int, name: str) -> list[Any]:
     return list(values)
 
 
-def _opened(labels: Any, image: Cube) -> Any:
-    """Return the map in a file, if `labels` names one; any other text is a class."""
+def _is_file(labels: Any) -> bool:
+    """Tell whether `labels` names a file; any other text is a class."""
     is_name = isinstance(labels, str) and labels.lower().endswith(_LABEL_FILES)
-    if not (is_name or isinstance(labels, os.PathLike)):
-        return labels
-    from skhyper.io import read_labels
+    return is_name or isinstance(labels, os.PathLike)
 
-    return read_labels(labels, like=image)
+
+def _opened(labels: Any, images: list[Cube]) -> list[Any]:
+    """Return the labels of each image. Files are read together, so one may miss some images."""
+    n_images = len(images)
+    given = [labels] * n_images if _is_file(labels) else one_each(labels, n_images, "labels")
+    if files := [k for k, one in enumerate(given) if _is_file(one)]:
+        from skhyper.io import read_labels
+
+        maps = read_labels([given[k] for k in files], like=[images[k] for k in files])
+        for k, one in zip(files, maps, strict=True):
+            given[k] = one
+    return given
 
 
 def _by_object(labels: Any, ids: Array | None) -> Labels:
@@ -170,7 +180,7 @@ def labeled_pixels(
         Classes, or values to regress on; a path is read by `read_labels`. Masked values, NaN, empty
         text and declared no-data are unlabeled. A single number or string labels the whole image,
         and a mapping or Series gives each object's label. Maps with different class names are
-        joined by name.
+        joined by name. One path may serve all images, and miss some of them.
     background : scalar, None or "auto", default="auto"
         One more label that means "unlabeled". By default it is 0 in a map of whole numbers, unless
         the map's legend makes that a class, and none in measurements and boolean maps.
@@ -204,9 +214,7 @@ def labeled_pixels(
     if not (isinstance(image, list | tuple) and image and np.ndim(image[0]) > 2):
         image, labels, objects = [image], [labels], [objects]
     images, bands = open_images(list(image), "labeled_pixels")
-    given = [
-        _opened(*pair) for pair in zip(one_each(labels, len(images), "labels"), image, strict=True)
-    ]
+    given = _opened(labels, list(image))
     ids = []
     for spectra, one, own in zip(
         images, given, one_each(objects, len(images), "objects"), strict=True
@@ -259,6 +267,6 @@ def labeled_pixels(
     X = bands.label(values, **columns)
     sizes = [{spectra.shape[axis] for spectra in images} for axis in (-2, -1)]
     X.attrs["image_shape"] = tuple(size.pop() if len(size) == 1 else -1 for size in sizes)
-    kept = tuple(replace(spectra, source=None, _coords={}) for spectra in images)
+    held = tuple(replace(spectra, source=None, _coords={}) for spectra in images)
     grids = tuple(grid_of(one) for one in image)
-    return Origin(kept, legend=legend, labels=region_labels, grids=grids).attach(X), y
+    return Origin(held, legend=legend, labels=region_labels, grids=grids).attach(X), y

@@ -1,0 +1,1 @@
+"""Labels from vector files, rasters, painted images and annotation tools."""
