@@ -35,12 +35,14 @@ from .display import TrueColor as TrueColor
 from .display import display_quality as display_quality
 from .io import Capture as Capture
 from .io import compress as compress
+from .io import load_model as load_model
 from .io import open_compressed as open_compressed
 from .io import open_cube as open_cube
 from .io import orthorectify as orthorectify
 from .io import read_capture as read_capture
 from .io import read_envi as read_envi
 from .io import read_labels as read_labels
+from .io import save_model as save_model
 from .io import write_envi as write_envi
 from .io import write_geotiff as write_geotiff
 from .model_selection import KennardStone as KennardStone

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import pickle
 import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -121,6 +122,18 @@ class SpectralEstimator(BaseEstimator):
         if tags.transformer_tags is not None:
             tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_bands_in_" in state:
+            raise self._old_pickle(type(self).__name__)
+        super().__setstate__(state)
+
+    @staticmethod
+    def _old_pickle(name: str) -> Exception:
+        return pickle.UnpicklingError(
+            f"This {name} was pickled by skhyper 0.1.0, and must be converted. Open the file with "
+            "skhyper.load_model(path, allow_pickle=True)."
+        )
 
     def __sklearn_is_fitted__(self) -> bool:
         return "bands_in_" in vars(self)

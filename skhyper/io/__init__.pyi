@@ -6,5 +6,7 @@ from ._envi._capture import read_capture as read_capture
 from ._envi._read import read_envi as read_envi
 from ._envi._write import write_envi as write_envi
 from ._gdal._write import write_geotiff as write_geotiff
+from ._model._api import load_model as load_model
+from ._model._api import save_model as save_model
 from ._open_cube import open_cube as open_cube
 from ._variables._orthorectify import orthorectify as orthorectify

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import BaseCrossValidator, GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import check_consistent_length
 
-from skhyper._core import Labels, check_choice, check_number, warn
+from skhyper._core import Labels, SpectralEstimator, check_choice, check_number, warn
 
 from ._folds import Indices, balanced_folds, within_reach
 from ._units import Positions, has_positions, join, number, spread_over
@@ -99,6 +99,12 @@ class SpatialBlockKFold(BaseCrossValidator):
         self.buffer = buffer
         self.by = by
         self.random_state = random_state
+        self._knows_regions = True
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["by"] == "auto" and "_knows_regions" not in state:  # "auto" meant other folds
+            raise SpectralEstimator._old_pickle("SpatialBlockKFold")
+        vars(self).update(state)
 
     def _units(self, X: Any, y: ArrayLike | None, groups: ArrayLike | None) -> _Units:
         positions = Positions(X)

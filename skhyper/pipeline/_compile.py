@@ -8,9 +8,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
-from skhyper._core import Array, Cube, Plan
+from skhyper._core import Array, Bands, Cube, Legend, Plan, SpectralEstimator
 
 from ._foreign import unknown_of
+from ._remembered import bands_of, legend_of, remember
 from ._run import extend, run
 from ._walk import steps_of
 
@@ -38,6 +39,9 @@ class CompiledPipeline(BaseEstimator):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.model,)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        raise SpectralEstimator._old_pickle("CompiledPipeline")  # today's are built from the model
 
     @property
     def _wrapped(self) -> Any:
@@ -67,6 +71,15 @@ class CompiledPipeline(BaseEstimator):
     def fit(self, X: Cube, y: Any = None) -> "CompiledPipeline":
         """Refuse: a compiled pipeline is final."""
         raise TypeError("A compiled pipeline cannot be fitted; fit the original and compile again.")
+
+    def _remember(self, bands: Bands | None, legend: Legend) -> None:
+        """Leave on the model's own steps what a model file says of its bands and classes."""
+        remember(self._steps, bands, legend)
+
+    def _remembered(self) -> tuple[Bands | None, Legend | None]:
+        """Return what `_remember` has left, unless the model has been fitted again."""
+        steps = self._steps or [None]
+        return bands_of(steps[0]), legend_of(steps[-1])
 
     def _run(self, X: Cube, method: str) -> Cube:
         plans = self._plans[getattr(X, "ndim", 2) == 2]

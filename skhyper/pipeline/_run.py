@@ -1,7 +1,7 @@
 """Put the steps of any fitted model into a plan: folded, block by block, or whole."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ from ._foreign import (
     possible_labels,
     unknown_of,
 )
+from ._remembered import legend_of, view_for
 from ._stock import stock_stage
 from ._walk import Traits, is_own, is_stock
 
@@ -67,6 +68,7 @@ def _add_result(plan: Plan, stage: Any, steps: list[Any], method: str, classes: 
     step = steps[-1]
     if classes is not None:
         named = hasattr(step, "__sklearn_tags__") and is_classifier(step)
+        plan.legend = legend_of(step) or plan.legend
         plan.add_labels(stage, classes, named=named, unknown=unknown_of(step))
     elif method != "transform" or stage.n_outputs is None:
         plan.add(stage, Bands.of_scores(stage.n_outputs or 1, getattr(step, "classes_", None)))
@@ -152,6 +154,10 @@ def extend(
             break
         if (steps := steps[count:]) and on_images:
             plan.next_step()
+        elif steps and not is_own(step) and is_own(steps[0]) and steps[0]._bands_in.good.all():
+            # The step before stripped the flags in the fit, so this one reads every band.
+            coords = {name: one for name, one in plan.bands.coords.items() if name != "good_band"}
+            plan.bands = plan.bands if plan.bands.good.all() else replace(plan.bands, coords=coords)
     return steps
 
 
@@ -294,13 +300,16 @@ def run(
     plans: dict[str, Plan] | None = None,
 ) -> Cube:
     """Return `method` of the last step, after `transform` of the others; `plans` is a cache."""
-    if plans and method in plans and plans[method].suits(spectra := Spectra.of(X)):
+    view = view_for(steps)
+    if plans and method in plans and plans[method].suits(spectra := view(X)):
         return plans[method].run(spectra, method)
     for index in range(len(steps)):
         if _takes_images(steps, index, method, options.feed):
             if is_own(steps[index]) or np.ndim(X) > 2:
+                if view != Spectra.of and not isinstance(X, tuple):
+                    view(X)  # for its check of the bands
                 return _through_image(steps, index, method, X, options)
-    spectra, ids = Spectra.of(X), None
+    spectra, ids = view(X), None
     if spectra.is_dask:  # a later fit must not reach a lazy result
         steps = copy.deepcopy(steps)
     if any(Traits.of(step).by_object for step in steps):

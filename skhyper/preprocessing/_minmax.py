@@ -60,4 +60,4 @@ class MinMaxNormalizer(PixelTransformer):
     """
 
     def stage(self, method: str) -> Stage | None:
-        return _Stretch(self.used_bands_) if method == "transform" else None
+        return _Stretch(self._bands_in.good) if method == "transform" else None

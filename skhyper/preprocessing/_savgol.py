@@ -128,7 +128,7 @@ class SavGol(PixelTransformer):
             )
 
     def _filter(self) -> tuple[Affine, int]:
-        axis, good = self._bands_in.axis.tobytes(), self.used_bands_.tobytes()
+        axis, good = self._bands_in.axis.tobytes(), self._bands_in.good.tobytes()
         return _filter(axis, good, self.window_length, self.polyorder, self.deriv)
 
     def learn(self, spectra: Spectra, y: Any) -> None:

@@ -78,4 +78,4 @@ class SNV(PixelTransformer):
         check_number("ddof", self.ddof, 0, 1, integer=True)
 
     def stage(self, method: str) -> Stage | None:
-        return _Standardize(self.used_bands_, int(self.ddof)) if method == "transform" else None
+        return _Standardize(self._bands_in.good, int(self.ddof)) if method == "transform" else None

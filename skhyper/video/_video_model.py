@@ -188,10 +188,13 @@ class VideoModel(TransformerMixin, VideoResults, auto_wrap_output_keys=None):
         bases = np.tile(residual_model(self.unknown_)[0], (len(maps), 1, 1))
         self.maps_ = appended(before.get("maps_"), maps)
         self.bases_ = appended(before.get("bases_"), bases)
-        self.sums_ = _trends.updated(before.get("sums_"), self.maps_, self._trend_columns)
+        self.sums_ = self._sums_after(before.get("sums_"))
         self.coords_ = coords_of(spectra, before.get("coords_"))
         self.n_frames_seen_ = len(self.maps_)
         return self
+
+    def _sums_after(self, earlier: _trends.Sums | None) -> _trends.Sums:
+        return _trends.updated(earlier, self.maps_, self._trend_columns)
 
     @fitting
     def fit(self, X: Cube, y: Any = None) -> Self:
