@@ -15,9 +15,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from ._bands import Bands
+from ._checks import warn
 from ._kernel import valid_pixels
 from ._labels import Labels
 from ._legend import Legend
+from ._origin import Origin
 from ._plan import Plan
 from ._selection import Pick, Use
 from ._spectra import Spectra
@@ -350,6 +352,13 @@ class SpectralEstimator(BaseEstimator):
         """Run a public method."""
         self._check_fitted()
         spectra, cache = Spectra.of(X), self._cache()
+        if self.legend_ and (origin := Origin.of(X)) is not None:
+            if names := Legend.of(self.legend_).renumbered_in(origin.legend):
+                warn(
+                    f"The classes {names[:8]} have other numbers in the labels of X than in those "
+                    "of the fit, so a score against them is wrong. Give all images and labels to "
+                    "one labeled_pixels call, or the same classes= to each read_labels."
+                )
         plan = cache.get(("plan", method))
         if plan is not None and plan.suits(spectra):
             return plan.run(spectra, method)

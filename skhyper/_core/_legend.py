@@ -156,6 +156,15 @@ class Legend:
                 colors.setdefault(moved[label], other.colors[label])
         return replace(self, names=names, colors=colors), moved
 
+    def renumbered_in(self, other: "Legend") -> list[str]:
+        """Return the names that stand for different labels in two legends."""
+        theirs = {name: label for label, name in other.names.items()}
+        return [
+            name
+            for label, name in self.names.items()
+            if name in theirs and other.names.get(label) != name
+        ]
+
     @staticmethod
     def unknown_beside(classes: Array) -> Any:
         """Return a label for rejected pixels: "unknown" beside text, else the next number."""

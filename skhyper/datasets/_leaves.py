@@ -164,5 +164,7 @@ def make_leaves(
         for line in cube:
             line += np.float32(noise) * rng.standard_normal(line.shape, dtype=np.float32)
         trays.append(as_spectra(cube, wavelengths=wavelengths))
-        labels.append(xr.DataArray(truth, dims=("row", "col"), attrs={"class_names": [*names]}))
+        labels.append(
+            xr.DataArray(truth, dims=("row", "col"), attrs={"class_names": [*names], "fill": 0})
+        )
     return trays, labels

@@ -118,7 +118,8 @@ class SpatialBlockKFold(BaseCrossValidator):
             kind, units = "blocks", positions.blocks(self.block_size, self.n_splits)
         else:
             kind = "regions" if positions.objects is None else "objects"
-            units, cut = positions.areas(self.block_size, classes)
+            # Pooling by block would chain the given groups together.
+            units, cut = positions.areas(self.block_size, classes, pool=groups is None)
         units = units if groups is None else join(units, number(groups))
         if units.max() + 1 < (self.n_splits if kind == "blocks" else 2):
             remedy = "by='region'" if kind == "images" else "fewer splits or a lower block_size"

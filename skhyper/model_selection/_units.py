@@ -14,7 +14,7 @@ from ._folds import Indices
 from ._regions import regions
 
 _DOMINANT_SHARE = 0.8
-_FEWEST_BLOCKS = 5  # with fewer, small units are not put together
+_FEWEST = 5  # small units are not pooled if that would leave fewer
 
 
 def number(values: ArrayLike) -> Indices:
@@ -99,11 +99,11 @@ class Positions:
         )
         return objects if not self.placed.all() or blocks.max() + 1 < at_least else blocks
 
-    def areas(self, size: int, classes: Indices) -> tuple[Indices, Indices]:
+    def areas(self, size: int, classes: Indices, pool: bool) -> tuple[Indices, Indices]:
         """Return the object or region of each pixel, and the classes that had to be cut.
 
-        Small ones go together with the block of their center. A region that holds most of a class
-        is cut into blocks, or that class could not be learned when it is tested.
+        With `pool`, small ones go together with the block of their center. A region that holds most
+        of a class is cut into blocks, or that class could not be learned when it is tested.
         """
         cut, lone = np.zeros(len(classes), bool), np.empty(0, np.intp)
         if self.objects is not None:
@@ -121,10 +121,9 @@ class Positions:
         )
         blocks = areas.max() + 1 + self._cells(*(place // size for place in places))
         small = 4 * np.bincount(areas)[areas] < size**2
-        units = number(np.where(cut | small, blocks, areas))
-        return units if units.max() >= _FEWEST_BLOCKS - 1 else number(
-            np.where(cut, blocks, areas)
-        ), lone
+        if pool and (units := number(np.where(cut | small, blocks, areas))).max() >= _FEWEST - 1:
+            return units, lone
+        return number(np.where(cut, blocks, areas)), lone
 
     def _require_places(self) -> None:
         if lost := np.count_nonzero(~self.placed):

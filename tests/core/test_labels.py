@@ -118,3 +118,12 @@ def test_rejected_pixels_are_unknown_and_not_missing():
     objects = np.where(np.arange(16) < 5, 1, VALUES + 1) * np.ones((10, 1), int)
     assert voter.predict_objects(CUBE, objects)["label"].tolist() == [4, 1, 2, 3]
     assert sh.predict_map(voter, CUBE, objects=objects).values[0, 4] == 4
+
+
+def test_a_table_whose_classes_are_numbered_otherwise_is_not_scored_silently():
+    model = make_pipeline(sh.SNV(), SVC()).fit(*sh.labeled_pixels(CUBE, labeled(class_names=NAMES)))
+    more = labeled(class_names=[*NAMES, "ice"])
+    assert model.score(*sh.labeled_pixels(CUBE, more)) == 1
+    other = labeled(np.array([0, 2, 1, 3])[VALUES], class_names=["None", "soil", "grass", "water"])
+    with pytest.warns(sh.SkhyperWarning, match=r"\['grass', 'soil'\] have other numbers"):
+        model.score(*sh.labeled_pixels(CUBE, other))

@@ -214,3 +214,10 @@ def test_a_halving_search_takes_it(pines):
     grid = {"shrinkage": [1e-4, 0.9]}
     search = HalvingGridSearchCV(sh.CLDA(), grid, cv=sh.SpatialBlockKFold(), random_state=0)
     assert search.fit(X, y).best_params_ == {"shrinkage": 1e-4}
+
+
+def test_small_regions_do_not_chain_given_groups_together():
+    X, y = sh.labeled_pixels(np.ones((48, 48, 2)), np.indices((48, 48))[1] // 2 % 2 + 1)
+    stripes = X.col.values // 2
+    folds = list(sh.SpatialBlockKFold(12, buffer=0).split(X, y, groups=stripes))
+    assert [len(set(stripes[test])) for _, test in folds] == [2] * 12
