@@ -186,6 +186,17 @@ def train(
     run.end()
 
 
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """Pause the garbage collector, which would spend most of a second on the libraries' objects."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _table_path(table: str | None, out: Path) -> Path | None:
     if table and not table.lower().endswith(".csv"):
         raise click.BadParameter(f"{table} does not end with .csv.", param_hint="--table")
@@ -249,14 +260,15 @@ def predict(
 
     A scan that fails is named, the others go on, and the exit status is 1.
     """
-    from tqdm import tqdm
-
-    from skhyper._cli_tables import joined, rows_of
-
-    run, scans, table_path = _Run(), files.scans_in(paths), _table_path(table, out)
+    run, table_path, rows = _Run(), _table_path(table, out), {}
     model_paths = [model_path, *filter(None, [segmenter_path])]
-    guard, rows = files.Guard([*scans, *model_paths], overwrite), {}
-    with run.on(fatal=True):
+    with run.on(fatal=True), _importing():
+        from tqdm import tqdm
+
+        from skhyper._cli_tables import joined, rows_of
+
+        scans = files.scans_in(paths)
+        guard = files.Guard([*scans, *model_paths], overwrite)
         guard.claim(filter(None, [table_path]), "the table")
         model, *segmenter = (
             sh.load_model(path, trusted=trust, allow_pickle=allow_pickle) for path in model_paths
@@ -298,7 +310,6 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows lacks most letters
             stream.reconfigure(errors="backslashreplace")
-    gc.set_threshold(100_000)  # importing makes millions of objects and little garbage
     try:
         command(prog_name="skhyper", windows_expand_args=False)
     finally:

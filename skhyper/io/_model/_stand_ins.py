@@ -6,6 +6,7 @@ neither may move or change its arguments.
 """
 
 import functools
+import importlib
 import operator
 import sys
 import types
@@ -105,6 +106,12 @@ def _study(name: str, directions: Any, trials: list[dict[str, Any]]) -> Any:
     return study
 
 
+def _loss(name: str, args: Any) -> Any:
+    if not name.startswith("Cy"):
+        raise TypeError(f"{name} is no loss.")
+    return getattr(importlib.import_module("sklearn._loss._loss"), name)(*args)
+
+
 def _birch(state: dict[str, Any], leaves: list[Any]) -> Any:
     from sklearn.cluster import Birch
 
@@ -127,6 +134,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "distribution": _distribution,
     "optuna distribution": _range_to_search,
     "study": _study,
+    "loss": _loss,
     "Birch": _birch,
 }
 
@@ -251,8 +259,11 @@ class _Converter:
         if isinstance(value, type) or isinstance(reduced := self._reduce(value), str):
             _check_importable(value)
             return value
-        if kind.__module__.endswith(("_loss._loss", "_sgd_fast")) or kind.__module__ == "_loss":
-            return value  # Cython's own way to rebuild these changes with each release
+        if kind.__module__ in ("_loss", "sklearn._loss._loss"):  # which, depends on the release
+            given = reduced[1] if reduced[0] is kind else reduced[1][2] or (*reduced, ())[2]
+            return self._stand_in("loss", kind.__name__, given)
+        if kind.__module__ == "sklearn.linear_model._sgd_fast":
+            return value  # skops knows these losses
         make, args, state, items, pairs = (*reduced, None, None, None)[:5]
         is_blank = getattr(make, "__name__", "") in ("__newobj__", "newObj")  # also scikit-learn's
         make = None if is_blank else make

@@ -27,6 +27,7 @@ from sklearn.cluster import Birch
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.experimental import enable_halving_search_cv, enable_iterative_imputer  # noqa: F401
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -177,6 +178,13 @@ def test_awkward_parameters_keep_their_values(inputs, tmp_path, path):
     loaded = round_trip(model, frame, path)
     assert loaded[1].class_weight == {False: 1, True: 5}
     pd.testing.assert_series_equal(loaded[0].transformers[1][1].reference, frame.iloc[0, :9])
+
+
+def test_a_loss_keeps_its_parameter(inputs, path):
+    X = inputs["table"][0].values
+    model = HistGradientBoostingRegressor("quantile", quantile=0.2, max_iter=2, warm_start=True)
+    both = model, round_trip(model.fit(X, X[:, 0]), X, path)
+    assert_array_equal(*(one.set_params(max_iter=4).fit(X, X[:, 0]).predict(X) for one in both))
 
 
 @pytest.mark.parametrize("algorithm", ["kd_tree", "ball_tree"])
