@@ -34,13 +34,15 @@ def _gram(basis: Floats, rows: Ints) -> Floats:
     return total
 
 
-def _solve(basis: Floats, targets: Floats, trains: Bools, rounds: int) -> tuple[Floats, Floats]:
+def _solve(basis: Floats, targets: Floats, trains: Bools, margins: bool) -> tuple[Floats, Floats]:
     """Return the coefficients and the scores of a fit on each column of `trains`.
 
-    The first round is ridge regression. Later ones let scores beyond 0 and 1 stand, which
+    This is ridge regression. With `margins`, further rounds let scores beyond 0 and 1 stand, which
     descends, with Nesterov's momentum, on the squared hinge loss of a support vector machine.
     """
-    total = _gram(basis, np.arange(len(basis))) + RIDGE * np.eye(basis.shape[1])
+    # The hinge rests on the pixels nearest to a boundary, so few labels need a wider margin.
+    ridge = RIDGE * np.clip(100 * targets.shape[1] / len(targets), 1, 10) if margins else RIDGE
+    total = _gram(basis, np.arange(len(basis))) + ridge * np.eye(basis.shape[1])
     factors = [
         linalg.cho_factor(total - _gram(basis, np.flatnonzero(~train)), check_finite=False)
         for train in trains.T
@@ -50,7 +52,7 @@ def _solve(basis: Floats, targets: Floats, trains: Bools, rounds: int) -> tuple[
     trained_signs = signs * trains[..., None]
     scores: Floats = np.zeros(trained_signs.shape, np.float32)
     before = scores
-    for step in range(rounds):
+    for step in range(MARGIN_ROUNDS if margins else 1):
         ahead = scores + step / (step + 3) * (scores - before)
         sums = np.tensordot(basis, trained_signs * np.maximum(signs * ahead, targets), (0, 0))
         solved = [
@@ -79,7 +81,7 @@ def fit_expert(
         rotation, triangle = np.linalg.qr(basis.T)
         basis = np.ascontiguousarray(triangle.T)
     trains = np.column_stack([trains, np.ones(len(X), bool)])
-    coefs, scores = _solve(basis, targets, trains, MARGIN_ROUNDS if margins else 1)
+    coefs, scores = _solve(basis, targets, trains, margins)
     coefs = coefs[:, -1] if rotation is None else rotation @ coefs[:, -1]
     expert = {"gamma": gamma, "landmarks": X[landmarks], "dual": whitener @ coefs[: len(points)]}
     expert["linear"] = coefs[len(points) :].copy() if margins else None

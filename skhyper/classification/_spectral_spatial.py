@@ -55,7 +55,7 @@ def _columns(groups: Any, expert: str) -> list[Ints]:
 
 def _inner_folds(table: Spectra, rows: Ints, codes: Ints, seed: int) -> tuple[Bools, Ints]:
     """Return which rows train in each fold, and the fold in which each is tested."""
-    names = ("row", "col", "image", "region", "object")
+    names = ("row", "col", "image", "region", "object", "scene")
     places = {name: coord[rows] for name in names if (coord := table.coord(name)) is not None}
     if not ({"row", "col"} <= places.keys() or "object" in places):
         places["object"] = np.arange(len(rows))
