@@ -1,131 +1,161 @@
-"""Print the error rates that docs/classification.md and docs/validation.md quote.
+"""Measure classifiers on fields and images that they have not seen, for the manual's tables.
 
-Run ``python -m benchmarks.quality.classification``. The scenes other than Indian Pines are read
-from the folder that SKHYPER_TEST_DATA names, and are left out without it.
+Run ``python -m benchmarks.quality.classification``. It writes ``classification.csv`` and
+``splits.csv`` in docs/figures. The scenes other than Indian Pines are read from the folder that
+SKHYPER_TEST_DATA names; without it the first table is printed for Indian Pines and not written.
 """
 
+import csv
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from scipy.io import loadmat
-from sklearn.model_selection import StratifiedKFold, cross_val_score
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.dummy import DummyClassifier
+from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import skhyper as sh
 
+FIGURES = Path(__file__).parents[2] / "docs" / "figures"
 SALAMI_DAYS = ("01", "06", "13", "20", "28")
+# Labels a class, and how many times the folds and the labels are drawn.
+AMOUNTS = {2000: 1, 10: 5}
+RANDOM_DRAWS = 5
 
 
-def jasper_ridge(folder):
+def muufl(data):
+    cube = loadmat(data / "muufl-scene/muffle_dataset_130_90.mat")["Y"]
+    return cube, loadmat(data / "muufl-scene/muufl_gt.mat")["gt"][150:240, 29:119]
+
+
+def jasper_ridge(data):
     """The label of a pixel is the material with the highest published abundance."""
-    cube = loadmat(folder / "jasperRidge2_R198.mat")["Y"].T.reshape(100, 100, 198, order="F")
-    return cube, loadmat(folder / "end4.mat")["A"].argmax(axis=0).reshape(100, 100, order="F") + 1
+    cube = loadmat(data / "jasper-ridge/jasperRidge2_R198.mat")["Y"].T
+    labels = loadmat(data / "jasper-ridge/end4.mat")["A"].argmax(axis=0) + 1
+    return cube.reshape(100, 100, 198, order="F"), labels.reshape(100, 100, order="F")
 
 
-def salami(folder, day):
-    marked = np.asarray(Image.open(folder / f"annotation_day{day}.png")) == 255
-    cube = loadmat(folder / f"multispectral_day{day}.mat")["immulti"]
-    return cube, marked[..., 1] + 2 * marked[..., 2]
+def enmap(data):
+    import rasterio
+
+    def read(folder):
+        for path in sorted((data / "enmap-potsdam" / folder).glob("*.tif")):
+            with rasterio.open(path) as file:
+                yield file.read().transpose(1, 2, 0)
+
+    tiles = np.array(list(read("images")))
+    good = (tiles != -32768).all(axis=(0, 1, 2))  # the SVM knows nothing of bad bands
+    return list(tiles[..., good] * 1e-4), [one[..., 0].astype(int) for one in read("labels")]
 
 
-def svm(*, scaled=True, C=1):
-    return make_pipeline(StandardScaler() if scaled else None, SVC(C=C))
+def salami(data):
+    folder, cubes, maps = data / "salami-drying", [], []
+    for day in SALAMI_DAYS:
+        marked = np.asarray(Image.open(folder / f"annotation_day{day}.png")) == 255
+        cubes.append(loadmat(folder / f"multispectral_day{day}.mat")["immulti"])
+        maps.append(np.select([marked[..., 1], marked[..., 2]], [1, 2]))
+    return cubes, maps
 
 
-def error(model, X, y, cv=None):
-    return 1 - cross_val_score(model, np.asarray(X), y, cv=cv or folds(X, y)).mean()
+def scenes(data):
+    yield "Indian Pines", sh.datasets.load_indian_pines()
+    if data:
+        others = {"MUUFL": muufl, "Jasper Ridge": jasper_ridge, "EnMAP": enmap, "Salami": salami}
+        yield from ((name, load(Path(data))) for name, load in others.items())
 
 
-def folds(X, y, **options):
-    return list(sh.SpatialBlockKFold(**options).split(X, y))
-
-
-def few(splits):
-    """Keep 50 training and 500 test pixels of each fold, in ten random draws."""
-    rng = np.random.default_rng(0)
-    return [(rng.permutation(a)[:50], rng.permutation(b)[:500]) for a, b in splits * 10]
-
-
-def feature_sets(cube):
-    def smooth(image):
-        return sh.EdgePreservingFilter().fit_transform(image)
-
-    scores = sh.NAPCA(min(20, cube.shape[-1])).fit_transform(cube)
+def models(n_bands):
+    smoothed = sh.NAPCA(20 if n_bands > 20 else 15), sh.EdgePreservingFilter(), SVC(C=10)
     return {
-        "spectra": cube,
-        "spectra, filter": smooth(cube),
-        "NAPCA(20)": scores,
-        "NAPCA(20), filter": smooth(scores),
-        "NAPCA(5), filter": smooth(scores[..., :5]),
+        "SVM on spectra": make_pipeline(StandardScaler(), SVC(C=100)),
+        "NAPCA + filter + SVM": make_pipeline(*smoothed),
+        "MultiscaleFeatures + SVM": make_pipeline(sh.MultiscaleFeatures(), SVC(C=10)),
+        "SpectralSpatialClassifier": sh.SpectralSpatialClassifier(),
     }
 
 
-def main_job(cube, labels):
-    print("Indian Pines, block folds: error at C = 1, 10, 100")
-    for name, features in feature_sets(cube).items():
-        X, y = sh.labeled_pixels(features, labels)
-        for scaled in (True, False) if name == "NAPCA(20), filter" else (True,):
-            errors = [error(svm(scaled=scaled, C=C), X, y) for C in (1, 10, 100)]
-            print(f"  {name + ', scaler' * scaled:28}", *(f"{e:.3f}" for e in errors))
+def folds(X, y, most, seed):
+    """Return the default folds, with at most so many training pixels a class."""
+    rng, splits = np.random.default_rng(seed), []
+    for train, test in sh.SpatialBlockKFold(random_state=seed).split(X, y):
+        parts = [rng.permutation(train[y[train] == label])[:most] for label in np.unique(y)]
+        splits.append((np.sort(np.concatenate(parts)), test))
+    return splits
 
 
-def other_scenes(name, images):
-    print(f"{name}, block folds, C = 100: error with 50 and with all training pixels")
-    results = {}
-    for cube, labels in images:
-        for features, image in feature_sets(cube).items():
-            X, y = sh.labeled_pixels(image, labels)
-            for scaled in (True, False):
-                model = svm(scaled=scaled, C=100)
-                pair = error(model, X, y, few(folds(X, y))), error(model, X, y)
-                results.setdefault(features + ", scaler" * scaled, []).append(pair)
-    for features, pairs in results.items():
-        print(f"  {features:28}", *(f"{e:.3f}" for e in np.mean(pairs, axis=0)))
+def error(model, X, y, cv):
+    return 1 - sh.evaluate(model, X, y, cv=cv).accuracy
 
 
-def leakage(cube, labels):
-    print("Indian Pines: error of 1-NN on coordinates, SVM on spectra, SVM on filtered NAPCA(20)")
-    X, y = sh.labeled_pixels(cube, labels)
-    filtered, _ = sh.labeled_pixels(feature_sets(cube)["NAPCA(20), filter"], labels)
-    places = np.column_stack([X.row, X.col])
-    splits = {"random": list(StratifiedKFold(shuffle=True, random_state=0).split(X, y))}
-    for size, buffer in ((16, 0), (16, 3), (16, 8), (32, 8)):
-        splits[f"blocks of {size}, buffer {buffer}"] = folds(X, y, block_size=size, buffer=buffer)
-    models = (KNeighborsClassifier(1), places), (svm(C=10), X), (svm(C=10), filtered)
-    for name, cv in splits.items():
-        errors = [error(model, table, y, cv) for model, table in models]
-        size = np.mean([len(train) for train, _ in cv])
-        print(f"  {name:28}", *(f"{e:.3f}" for e in errors), f"{size:.0f} training pixels")
+def position_error(X, y, cv):
+    return 1 - sh.evaluate(DummyClassifier(), X, y, cv=cv).position_only
 
 
-def seeds(cube, labels):
-    X, y = sh.labeled_pixels(cube, labels)
-    filtered, _ = sh.labeled_pixels(feature_sets(cube)["NAPCA(20), filter"], labels)
-    print("Indian Pines, other folds, C = 1: error on spectra and on filtered NAPCA(20)")
-    for seed in (1, 2, 3, 4):
-        cv = folds(X, y, random_state=seed)
-        print(f"  random_state={seed}", *(f"{error(svm(), t, y, cv):.3f}" for t in (X, filtered)))
+def random_labels(X, y, seed):
+    """Give each region one of the classes by lot, so that nothing but a leak can be learned."""
+    regions = X.region.values
+    return np.random.default_rng(seed).choice(np.unique(y), regions.max() + 1)[regions]
 
 
-def new_images(images):
-    X, y = sh.labeled_pixels(*zip(*images, strict=True))
-    errors = [error(svm(C=100), X, y, folds(X, y, by=by)) for by in ("block", "image")]
-    print("Salami spectra: error on held-out blocks and days", *(f"{e:.3f}" for e in errors))
+def errors(X, y, draws):
+    """Return the mean error of each model and each control over some sets of folds."""
+    row = {
+        name: np.mean([error(model, X, y, cv) for cv in draws])
+        for name, model in models(X.shape[1]).items()
+    }
+    row["Position alone"] = np.mean([position_error(X, y, cv) for cv in draws])
+    everywhere, unseen, regions = [], [], X.region.values
+    for seed in range(RANDOM_DRAWS):
+        lots, cv = random_labels(X, y, seed), draws[seed % len(draws)]
+        wrong = sh.evaluate(sh.SpectralSpatialClassifier(), X, lots, cv=cv).predictions != lots
+        everywhere.append(wrong.mean())
+        # A region that holds most of its class is cut, and its lot can then be learned.
+        unseen += [wrong[test[~np.isin(regions[test], regions[train])]] for train, test in cv]
+    row["Random labels"], unseen = np.mean(everywhere), np.concatenate(unseen)
+    row["Random labels, unseen regions"] = unseen.mean() if len(unseen) else np.nan
+    return row | {"Chance": 1 - 1 / len(np.unique(y))}
+
+
+def scene_rows(name, X, y):
+    for most, n_draws in AMOUNTS.items():
+        row = {"Scene": name, "Labels a class": f"up to {most:,}" if most > 10 else most}
+        yield row | errors(X, y, [folds(X, y, most, seed) for seed in range(n_draws)])
+
+
+def split_rows(X, y):
+    splitters = {
+        "Random pixels": StratifiedKFold(shuffle=True, random_state=0),
+        "Blocks": sh.SpatialBlockKFold(by="block"),
+        "Regions": sh.SpatialBlockKFold(),
+    }
+    for name, splitter in splitters.items():
+        row = {"Held out": name} | errors(X, y, [list(splitter.split(X, y))])
+        del row["Random labels, unseen regions"]
+        yield row
+
+
+def report(rows, path):
+    table = []
+    for row in rows:
+        table.append({k: f"{v:.3f}" if isinstance(v, float) else v for k, v in row.items()})
+        print("; ".join(f"{name}: {value}" for name, value in table[-1].items()), flush=True)
+    if path:
+        with path.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, list(table[0]), lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(table)
 
 
 if __name__ == "__main__":
-    pines = sh.datasets.load_indian_pines()
-    if data := os.environ.get("SKHYPER_TEST_DATA"):
-        days = [salami(Path(data, "salami-drying"), day) for day in SALAMI_DAYS]
-        other_scenes("Jasper Ridge", [jasper_ridge(Path(data, "jasper-ridge"))])
-        other_scenes("Salami, mean of five days", days)
-        new_images(days)
-    main_job(*pines)
-    seeds(*pines)
-    leakage(*pines)
-    other_scenes("Indian Pines", [pines])
+    # Of classes that lie in one region, and of too few labels for NAPCA, in every fold.
+    warnings.filterwarnings("ignore", "The classes|The noise", sh.SkhyperWarning)
+    data = os.environ.get("SKHYPER_TEST_DATA")
+    tables = {name: sh.labeled_pixels(*scene) for name, scene in scenes(data)}
+    rows = (row for name, table in tables.items() for row in scene_rows(name, *table))
+    report(rows, data and FIGURES / "classification.csv")
+    report(split_rows(*tables["Indian Pines"]), FIGURES / "splits.csv")
