@@ -194,7 +194,7 @@ class Plan:
         """Return the output so far for some pixels, as `labeled_pixels` would give it."""
         spectra = self.spectra
         places = {name: spectra.position(name, pixels) for name in ("row", "col", "frame")}
-        for name in ("image", "object", "region") if spectra.is_table else ():
+        for name in ("image", "object", "region", "scene") if spectra.is_table else ():
             places[name] = None if (coord := spectra.coord(name)) is None else coord[pixels]
         table = self.bands.label(self.at(pixels), **places | coords)
         shape = spectra.attrs.get("image_shape") if spectra.is_table else spectra.shape[-2:]

@@ -132,7 +132,9 @@ def _by_name(maps: list[Labels]) -> tuple[list[Labels], Legend]:
     return joined, legend
 
 
-def _columns(images: list[Spectra], maps: list[Labels], objects: list[Any]) -> list[dict[str, Any]]:
+def _columns(
+    images: list[Spectra], maps: list[Labels], objects: list[Any], scenes: list[int]
+) -> list[dict[str, Any]]:
     """Return for each image the flat positions, labels and coordinates of its labeled pixels."""
     if len({ids is None for ids in objects}) > 1:
         raise ValueError(
@@ -140,7 +142,8 @@ def _columns(images: list[Spectra], maps: list[Labels], objects: list[Any]) -> l
         )
     if len({one.values.dtype.kind in "OSU" for one in maps if one.known.any()}) > 1:
         raise ValueError("Some images have text for labels and others numbers; use one kind.")
-    parts, last_id, n_regions = [], 0, 0
+    parts, n_regions, highest = [], 0, np.zeros(len(images), np.int64)
+    np.maximum.at(highest, scenes, [0 if ids is None else ids.max() for ids in objects])
     for index, (spectra, labels, ids) in enumerate(zip(images, maps, objects, strict=True)):
         pixels = np.flatnonzero(labels.known if ids is None else labels.known & (ids > 0))
         frames, rows, cols = np.unravel_index(pixels, (spectra.n_frames, *spectra.shape[-2:]))
@@ -152,8 +155,9 @@ def _columns(images: list[Spectra], maps: list[Labels], objects: list[Any]) -> l
         if any(len(one.shape) == 3 for one in images):
             part["frame"] = frames
         if ids is not None:
-            part["object"] = ids[pixels] + last_id
-            last_id += int(ids.max())
+            part["object"] = ids[pixels] + highest[: scenes[index]].sum()
+        if len(set(scenes)) < len(images):
+            part["scene"] = np.full(len(pixels), scenes[index])
         parts.append(part)
     return parts
 
@@ -187,7 +191,8 @@ def labeled_pixels(
     objects : array-like of shape (rows, cols), or a list of them, optional
         The object of each pixel; by default the ``object`` coordinate of the image or of the
         labels. Pixels of object 0 are left out. Each image's numbers are raised by the highest
-        number so far, so that objects of different images stay apart.
+        number so far, so that objects of different images stay apart. Images that are labeled by
+        the same shapes on a map form one ``scene``, in which a shape has one number.
     max_pixels : int, optional
         Read at most so many pixels, the same at every call. They are drawn from the classes in
         turn, so that rare ones stay whole; those that prove missing are dropped without a warning.
@@ -197,7 +202,7 @@ def labeled_pixels(
     X : DataArray of shape (n_pixels, n_bands)
         The measured spectra in row-major order, without missing pixels. Its coordinates are those
         of the bands; ``row``, ``col`` and ``image``; ``region``, a connected area of one label;
-        and, where known, ``frame`` and ``object``.
+        and, where known, ``frame``, ``object`` and ``scene``.
     y : ndarray of shape (n_pixels,)
         The label of each pixel.
 
@@ -215,21 +220,24 @@ def labeled_pixels(
         image, labels, objects = [image], [labels], [objects]
     images, bands = open_images(list(image), "labeled_pixels")
     given = _opened(labels, list(image))
-    ids = []
+    ids, scenes, sources = [], [], dict[Any, int]()
     for spectra, one, own in zip(
         images, given, one_each(objects, len(images), "objects"), strict=True
     ):
+        drawn = one.coords.get("object") if containers.is_dataarray(one) else None
         if own is None and containers.pixel_coord(spectra.source, "object") is None:
-            own = one.coords.get("object") if containers.is_dataarray(one) else None
+            own = drawn
         if own is not None and np.ndim(own) == 0:
             own = np.full(spectra.n_pixels, own)
+        source = containers.attrs_of(own).get("source") if own is drawn else None
+        scenes.append(sources.setdefault(source or len(ids), len(sources)))
         ids.append(Labels.objects(own, spectra))
     maps = [_read(*one, background) for one in zip(given, images, ids, strict=True)]
     is_auto = isinstance(background, str) and background == "auto"
     if is_auto and len({one.are_classes for one in maps}) > 1:  # whole numbers by chance
         maps = [_read(*one, None) for one in zip(given, images, ids, strict=True)]
     maps, legend = _by_name(maps)
-    parts = _columns(images, maps, ids)
+    parts = _columns(images, maps, ids, scenes)
     filled = [part for part in parts if len(part["y"])]
     if not filled:
         where = " inside an object" if ids[0] is not None else ""

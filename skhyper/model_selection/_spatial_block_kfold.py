@@ -39,7 +39,8 @@ class SpatialBlockKFold(BaseCrossValidator):
     was trained on [1]_. This splitter holds out the largest unit that the data allow, by the
     coordinates that `labeled_pixels` puts on X:
 
-    - whole images, where most classes occur in more than one;
+    - whole images, where most classes occur in more than one (those that share a polygon count
+      as one);
     - else whole objects, where X has them;
     - else whole regions, the connected areas of one label. One that holds over four fifths of its
       class is cut into blocks, and one warning names such classes.
@@ -111,6 +112,7 @@ class SpatialBlockKFold(BaseCrossValidator):
         check_consistent_length(X, y, groups)
         names, classes = _classes(y, len(X))
         images, cut = positions.images, np.empty(0, np.intp)
+        images = images if self.by == "image" else positions.with_whole_objects(images)
         shared = spread_over(images, classes) > 1 if images.any() else np.zeros(1)
         if self.by == "image" or (self.by == "auto" and shared.mean() > 0.5):
             kind, units = "images", images
@@ -120,6 +122,7 @@ class SpatialBlockKFold(BaseCrossValidator):
             kind = "regions" if positions.objects is None else "objects"
             # Pooling by block would chain the given groups together.
             units, cut = positions.areas(self.block_size, classes, pool=groups is None)
+        units = units if kind == "images" else positions.with_whole_objects(units)
         units = units if groups is None else join(units, number(groups))
         if units.max() + 1 < (self.n_splits if kind == "blocks" else 2):
             remedy = "by='region'" if kind == "images" else "fewer splits or a lower block_size"

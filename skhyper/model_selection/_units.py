@@ -45,7 +45,7 @@ def has_positions(X: Any) -> bool:
 def _coords(X: Any) -> dict[str, NDArray[Any]]:
     return {
         name: np.asarray(coord)
-        for name in ("row", "col", "image", "object", "region")
+        for name in ("row", "col", "image", "object", "region", "scene")
         if (coord := containers.pixel_coord(X, name)) is not None
         and X.ndim == 2
         and coord.shape == (len(X),)
@@ -87,6 +87,13 @@ class Positions:
         self.images = number(coords["image"]) if "image" in coords else zeros
         self.objects = number(coords["object"]) if "object" in coords else None
         self._regions = coords.get("region")
+        self._scenes = number(coords["scene"]) if "scene" in coords else None
+
+    def with_whole_objects(self, units: Indices) -> Indices:
+        """Merge the units that share an object, which may lie in several images of a scene."""
+        if self._scenes is None or self.objects is None:
+            return units
+        return join(units, number_pairs(self._scenes, self.objects))
 
     def blocks(self, size: int, at_least: int) -> Indices:
         """Return the block of each pixel. An object goes whole to the block of its center."""

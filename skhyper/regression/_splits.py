@@ -10,7 +10,7 @@ from skhyper._core import Array, Bools, Cube, Ints, Labels, Spectra, containers
 from skhyper.model_selection import SpatialBlockKFold, labeled_pixels
 
 PLAIN_FOLDS = 10
-_COORDS = ("row", "col", "image", "object", "region")
+_COORDS = ("row", "col", "image", "object", "region", "scene")
 
 # A fold's test pixels, and the further ones that it does not train on, such as a buffer.
 Split = tuple[Ints, Ints]

@@ -1,6 +1,7 @@
 """From what a file calls its classes to numbers and a legend."""
 
 import numbers
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,6 +17,8 @@ class LabelMap:
 
     Attributes
     ----------
+    source : str
+        The same for all maps whose objects are the same shapes on the ground; else empty.
     no_data : number or None
         The value of missing pixels in a map that does not say whether 0 is a class.
     n_conflicts, n_too_small, n_mixed : int
@@ -28,6 +31,7 @@ class LabelMap:
     values: Array
     legend: Legend = field(default_factory=Legend)
     objects: Array | None = None
+    source: str = ""
     no_data: Any = None
     n_conflicts: int = 0
     n_too_small: int = 0
@@ -151,7 +155,7 @@ def number_text(
     names: Sequence[str], classes: Classes, colors: Mapping[str, str] | None = None
 ) -> tuple[Array, Legend]:
     """Return the `lookup` table of some names, which are numbered in alphabetical order."""
-    names = [name.strip() for name in names]
+    names = [unicodedata.normalize("NFC", name.strip()) for name in names]
     known = sorted(set(names) - {""})
     if classes.names is None and len({name.casefold() for name in known}) < len(known):
         warn(

@@ -69,7 +69,8 @@ class Grid:
             attrs["_FillValue"] = labels.no_data
         result = xr.DataArray(labels.values, dims=self.dims, attrs=attrs | labels.legend.attrs())
         if labels.objects is not None:
-            coords["object"] = self.dims, labels.objects
+            source = {"source": labels.source} if labels.source else {}
+            coords["object"] = self.dims, labels.objects, source
             result.attrs["n_conflicts"] = labels.n_conflicts
         # The constructor would copy the coordinates.
         placed: xr.DataArray = Place.refresh(result.assign_coords(coords))

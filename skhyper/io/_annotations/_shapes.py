@@ -5,6 +5,7 @@ the pixels whose centers it holds. rasterio's `rasterize` follows the same rule,
 where two classes overlap, and needs an extra that annotation files otherwise do without.
 """
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -158,6 +159,11 @@ class Shapes:
         starts = self._starts[:-1]
         return np.minimum.reduceat(self.points, starts), np.maximum.reduceat(self.points, starts)
 
+    @cached_property
+    def digest(self) -> str:
+        """What tells these shapes from any others, also when they are read again."""
+        return hashlib.sha256(self.points.tobytes() + self.owners.tobytes()).hexdigest()[:16]
+
     def _in_system(self, crs: str | None) -> "Shapes":
         if self.crs is None or self.crs == (crs or ""):
             return self
@@ -291,10 +297,12 @@ def draw(
         miss = f"it misses the image{where}"
         if n_too_small:
             miss = "its polygons hold no pixel's center; pass their centroids as points"
+    on_ground = all(shapes.crs is not None for shapes in groups)
     return LabelMap(
         labels,
         legend,
         objects,
+        source="".join(shapes.digest for shapes in groups) if on_ground else "",
         n_conflicts=n_conflicts,
         n_too_small=n_too_small,
         miss=miss,

@@ -248,3 +248,32 @@ def test_fields_go_from_files_to_a_score_and_a_map_and_stay_whole(placed, tmp_pa
     assert sh.evaluate(search, X, y, cv=sh.SpatialBlockKFold(2)).accuracy > 0.95
     sh.write_geotiff(tmp_path / "map.tif", sh.predict_map(search.fit(X, y), cube))
     assert sh.open_cube(tmp_path / "map.tif").class_names[1:] == ["oat", "rye", "wheat"]
+
+
+@pytest.mark.parametrize("by", ["auto", "region", "block"])
+@pytest.mark.parametrize("east", [30, 0])  # side by side, or the same ground on two days
+def test_a_polygon_in_two_images_is_one_object_and_stays_whole(placed, by, east):
+    boxes = [shapely.box(x, y, x + 11, y + 9) for y in range(0, 60, 15) for x in (2, 25, 45)]
+    fields = frame(boxes, crop=["rye", "oats"] * 6)
+    tiles = [placed(60), placed(60, east=east)]
+    X, y = sh.labeled_pixels(tiles, [sh.read_labels(fields, like=tile) for tile in tiles])
+    cols = X.col.values + east * X.image.values
+    polygon = X.row.values // 15 * 3 + np.digitize(cols, [20, 40]) + 1
+    np.testing.assert_array_equal(X.object, polygon)
+    for train, test in sh.SpatialBlockKFold(3, by=by).split(sh.SNV().fit_transform(X), y):
+        assert not np.isin(polygon[test], polygon[train]).any()
+    assert sh.SpatialBlockKFold(by="image").get_n_splits(X, y) == 2
+
+
+def test_tiles_that_share_no_polygon_are_held_out_whole(placed):
+    boxes = [shapely.box(x, 2, x + 9, 9) for x in (2, 15, 32, 45)]
+    tiles, fields = [placed(), placed(east=30)], frame(boxes, crop=["rye", "oats"] * 2)
+    X, y = sh.labeled_pixels(tiles, sh.read_labels(fields, like=tiles))
+    assert sh.SpatialBlockKFold().held_out(X, y)[0] == "images"
+    X, _ = sh.labeled_pixels(tiles, sh.read_labels([fields[:2], fields[2:]], like=tiles))
+    assert np.unique(X.object).tolist() == [1, 2, 3, 4]
+
+
+def test_an_accent_typed_either_way_gives_one_class(placed):
+    fields = frame(BOXES, crop=["ma\u00efs", "mai\u0308s", "rye"])
+    assert sh.read_labels(fields, like=placed()).class_names == ["", "ma\u00efs", "rye"]
