@@ -1,5 +1,6 @@
 """Bring spectra onto the bands of another sensor."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,12 @@ from skhyper._core import (
 
 _SIGMAS = 3.5  # of a Gaussian response, to either side
 _FWHM_PER_SIGMA = np.sqrt(8 * np.log(2))
+_NO_MEASUREMENT = 1e30  # the USGS libraries write -1.23e34 for a deleted value
+
+
+def _ends(axis: Floats) -> tuple[float, float]:
+    """Return the range that the bands on an ascending axis cover."""
+    return axis[0] - (axis[1] - axis[0]) / 2, axis[-1] + (axis[-1] - axis[-2]) / 2
 
 
 def _interval(axis: Floats, points: Floats) -> Ints:
@@ -47,7 +54,7 @@ def resampling_matrix(source: Floats, target: Floats, fwhm: Floats | None) -> An
     axis, position, repeats = np.unique(source, return_inverse=True, return_counts=True)
     if len(axis) < 2:
         raise ValueError("Resampling needs two different wavelengths, and X has 1 feature(s).")
-    low, high = axis[0] - (axis[1] - axis[0]) / 2, axis[-1] + (axis[-1] - axis[-2]) / 2
+    low, high = _ends(axis)
     outside = target[(target < low) | (target > high)]
     if len(outside):
         raise ValueError(
@@ -79,6 +86,49 @@ def _used(matrix: Any) -> Bools:
 def _resample(matrix: Any) -> Stage:
     used = _used(matrix)
     return Affine(matrix) if used.all() else Chain([Pick(used), Affine(matrix[used])])
+
+
+def _read(name: str, given: Any) -> tuple[Floats, Bands | None]:
+    """Return the values of given spectra, with NaN in bad bands, and their bands if labeled."""
+    given = containers.as_row(given)
+    if containers.is_dataarray(given) or containers.is_dataframe(given):
+        try:
+            containers.check_frame(given)
+        except ValueError as error:
+            raise ValueError(
+                f"{name} has columns that are no bands; drop them, or make them the index."
+            ) from error
+        if not (spectra := Spectra.of(given)).is_table:
+            raise ValueError(f"{name} has the shape {given.shape}; give a table of spectra.")
+        values = spectra.take(np.arange(spectra.n_pixels)).astype(np.float64)
+        return np.where(spectra.bands.good, values, np.nan), spectra.bands
+    try:
+        return np.ma.filled(np.ma.array(given, np.float64), np.nan), None
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{name} must be a table of spectra with equally many bands. Open a library's file "
+            "with read_envi."
+        ) from None
+
+
+def _resampled(name: str, values: Floats, own: Bands, bands: Bands) -> Floats:
+    """Return spectra on `bands`, with NaN outside the range that they share and in its gaps."""
+    if own.units != bands.units:
+        raise ValueError(f"{name} is in {own.units} and X in {bands.units}; convert one.")
+    known = np.isfinite(values)
+    own = own.flagged(known[known.any(axis=1)].all(axis=0))
+    axis, centers, covered = np.unique(own.axis[own.good]), bands.axis, np.zeros(bands.n, bool)
+    if len(axis) > 1:
+        low, high = _ends(axis)
+        covered = bands.good & (centers >= low) & (centers <= high) & ~Bands.in_gap(axis, centers)
+    if not covered.any():
+        raise ValueError(
+            f"{name}, from {own.axis.min():g} to {own.axis.max():g} {own.units}, covers no band "
+            f"of X, from {centers.min():g} to {centers.max():g}; check its units and its NaN."
+        )
+    target = bands.flagged(covered).label(np.zeros((1, bands.n)))
+    table = BandResampler(target).fit_transform(own.label(np.where(known, values, 0))).values
+    return np.where(covered & known.any(axis=1)[:, None], table, np.nan)
 
 
 class BandResampler(PixelTransformer):
@@ -133,6 +183,24 @@ class BandResampler(PixelTransformer):
             bands = containers.unpack(self.target)[1]  # a stored model needs none of its pixels
             state["target"] = bands.label(np.zeros((1, bands.n), np.float32))
         return state
+
+    @staticmethod
+    def _given(name: str, given: Any, bands: Bands) -> Floats:
+        """Return a table, list or dict of spectra on `bands`, with NaN where one has no value.
+
+        Those with other wavelengths are resampled to the centers and widths of `bands`.
+        """
+        parts = list(given.values()) if isinstance(given, Mapping) else given
+        if isinstance(parts, list | tuple) and any(map(np.ndim, parts)):
+            return np.vstack([BandResampler._given(name, one, bands) for one in parts])
+        values, own = _read(name, given)
+        known = np.isfinite(values)
+        if len(marks := values[known & (np.abs(values) > _NO_MEASUREMENT)]):
+            raise ValueError(f"{name} holds {marks[0]:g}; if that means no data, make it NaN.")
+        if own is not None and own.mismatch(bands):
+            return _resampled(name, values, own, bands)
+        table = Spectra.given(name, np.where(known, values, 0), bands)
+        return np.where(known.reshape(table.shape), table, np.nan)
 
     def _target(self, units: str) -> Bands:
         labeled = containers.is_dataarray(self.target) or containers.is_dataframe(self.target)

@@ -8,6 +8,7 @@ from sklearn.utils import Tags
 
 from skhyper._core import (
     Bands,
+    Bools,
     Cube,
     Floats,
     Ints,
@@ -28,30 +29,24 @@ _IN_A_PIPELINE = "In a pipeline, wrap the fitted EmpiricalLine in scikit-learn's
 
 def _reflectances(y: Any, spectra: Spectra) -> tuple[Ints, Floats]:
     """Return the pixels that lie on panels, and their reflectance in one band or in each."""
+    if isinstance(y, list | tuple):
+        are_spectra = any(np.size(one) > 1 for one in y)
+    else:
+        are_spectra = np.ndim(y) == 2 and np.shape(y)[1] > 1
+    if are_spectra and spectra.is_table:
+        table = BandResampler._given("y", y, spectra.bands)
+        if len(table) != spectra.n_pixels:
+            raise ValueError(
+                f"y holds {len(table)} spectra; give one for each of the {spectra.n_pixels} rows "
+                "of X."
+            )
+        return np.arange(len(table)), table
     if Labels.legend_of(y, spectra).names or np.asarray(y).dtype.kind in "SUT":
         raise ValueError(f"y holds classes, and not the reflectance of panels. {_IN_A_PIPELINE}")
-    if np.ndim(y) != 2 or not spectra.is_table:
-        gray = np.ma.filled(np.ma.array(spectra.align(y, "y"), np.float64), np.nan)
-        pixels = np.flatnonzero(np.isfinite(gray))
-        return pixels, gray[pixels, None]
-    known, bands = Spectra.of(y), spectra.bands
-    if known.bands.mismatch(bands):
-        target = bands.label(np.zeros((1, bands.n)))
-        try:
-            known = Spectra.of(BandResampler(target).fit_transform(y))
-        except ValueError as error:
-            raise ValueError(
-                f"y, from {known.bands.axis.min():g} to {known.bands.axis.max():g}, does not cover "
-                f"the bands of X, from {bands.axis.min():g} to {bands.axis.max():g}. Check their "
-                "units, or drop the other bands of X with BandSelector."
-            ) from error
-    if known.n_pixels != spectra.n_pixels or known.n_bands not in (1, bands.n):
-        raise ValueError(
-            f"y has the shape {np.shape(y)}; give a reflectance for each of the {spectra.n_pixels} "
-            f"rows of X: one number, or one for each of its {bands.n} bands."
-        )
-    values = known.take(pixels := np.arange(known.n_pixels)).astype(np.float64)
-    return pixels, np.where(known.bands.good, values, np.nan)
+    y = np.ma.ravel(y) if spectra.is_table and np.ndim(y) == 2 else y
+    gray = np.ma.filled(np.ma.array(spectra.align(y, "y"), np.float64), np.nan)
+    pixels = np.flatnonzero(np.isfinite(gray))
+    return pixels, gray[pixels, None]
 
 
 def _lines(reflectance: Floats, counts: Floats) -> tuple[Floats, Floats, Floats]:
@@ -81,8 +76,8 @@ class EmpiricalLine(PixelTransformer):
     Attributes
     ----------
     gain_, offset_ : ndarray of shape (n_bands,)
-        NaN for a band in which the counts do not rise with reflectance, as where water vapor
-        absorbs all light. Such a band comes out as NaN and flagged bad.
+        NaN for a band that y does not cover, or whose counts do not rise with reflectance, as where
+        water vapor absorbs all light. Such a band comes out as NaN and flagged bad.
     r2_ : ndarray of shape (n_bands,)
         The share of the panels' variance that the line explains.
 
@@ -140,21 +135,25 @@ class EmpiricalLine(PixelTransformer):
             )
         counts = spectra.take(pixels).astype(np.float64)
         self.gain_, self.offset_, self.r2_ = _lines(reflectance, counts)
-        self._report(spectra.bands)
+        self._report(spectra.bands, np.isfinite(reflectance).sum(axis=0) < 2)
         return self
 
-    def _report(self, bands: Bands) -> None:
+    def _report(self, bands: Bands, unknown: Bools) -> None:
         dead = np.isnan(self.gain_)
         if dead.all():
             raise ValueError(
                 "In no band do the counts rise with the reflectance; are the panels of X and y in "
                 "the same order?"
             )
-        if len(lost := np.flatnonzero(dead & bands.good)):
-            warn(
-                f"The counts do not rise with the reflectance in {bands.describe(lost)}. These "
-                "come out as NaN, flagged bad; BandSelector drops them."
-            )
+        for cause, where in (
+            ("y gives the reflectance of fewer than two panels", unknown),
+            ("The counts do not rise with the reflectance", dead & ~unknown),
+        ):
+            if len(lost := np.flatnonzero(where & bands.good)):
+                warn(
+                    f"{cause} in {bands.describe(lost)}. These come out as NaN, flagged bad; "
+                    "BandSelector drops them."
+                )
         if (typical := np.median(self.r2_[~dead])) < _POOR_FIT:
             warn(
                 f"The lines explain only {typical:.0%} of the variance of the counts. Check that y "

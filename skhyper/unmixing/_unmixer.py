@@ -28,7 +28,7 @@ from skhyper._core import (
 from ._active_set import ActiveSet
 from ._best_few import BestFew
 from ._endmembers import find_endmembers
-from ._library import names_of, on_bands
+from ._library import numbered, on_bands
 
 _SAMPLED_PIXELS = 2**14
 _UNUSUAL_PIXELS = 2**10
@@ -94,7 +94,7 @@ class Unmixer(PixelTransformer):
 
     Parameters
     ----------
-    endmembers : array-like of shape (n_endmembers, n_bands) or dict, optional
+    endmembers : array-like of shape (n_endmembers, n_bands), list or dict, optional
         Spectra in the units of X. With wavelengths of their own, as in a library from `read_envi`,
         they are resampled to the centers and widths of X's bands. The output is named by the
         ``name`` coordinate, a DataFrame's index or the keys.
@@ -170,8 +170,9 @@ class Unmixer(PixelTransformer):
     def learn(self, spectra: Spectra, y: Any) -> None:
         if self.endmembers is None:
             self.endmembers_ = self._find(spectra)
+            names = numbered(len(self.endmembers_))
         else:
-            self.endmembers_, self.used_bands_ = on_bands(self.endmembers, spectra.bands)
+            self.endmembers_, self.used_bands_, names = on_bands(self.endmembers, spectra.bands)
             self.bands_in_ = spectra.bands.flagged(self.used_bands_).state()
         count = len(self.endmembers_)
         if self.n_endmembers not in (None, count):
@@ -179,8 +180,8 @@ class Unmixer(PixelTransformer):
                 f"n_endmembers={self.n_endmembers}, but {count} endmembers are given; leave it "
                 "out. To limit the number in each pixel, use max_endmembers."
             )
-        self.endmember_names_ = np.array(names_of(self.endmembers, count), object)
-        self._solver()
+        self.endmember_names_ = np.array(names, object)
+        self._solver()  # refuses endmembers that leave the abundances open
         if self.endmembers is not None:
             self._check_units(spectra.using(self.used_bands_))
 
@@ -206,7 +207,8 @@ class Unmixer(PixelTransformer):
             found = pixels.mean(axis=0, keepdims=True, dtype=np.float64)
         stage = _Residual(ActiveSet(found, True), found, 1)
         misfit = np.nan_to_num(np.ravel(np.asarray(map_pixels(spectra, stage))), False, nan=-1)
-        # The worst of all, and the worst of each part, which one rare material cannot crowd out.
+        # Take the pixels that fit worst overall, and also the worst in each stretch of X, or one
+        # rare material could fill all the places.
         parts = np.array_split(misfit, _UNUSUAL_PIXELS)
         starts = np.cumsum([0, *map(len, parts[:-1])])
         unusual = starts + [part.argmax() for part in parts]

@@ -28,8 +28,24 @@ def test_field_spectra_of_the_panels_are_resampled():
     spectra = pd.DataFrame([0.04 + fine * 1e-5, 0.6 - fine * 1e-4], columns=fine)
     line = EmpiricalLine().fit(counts(np.array([0.04 + NM * 1e-5, 0.6 - NM * 1e-4])), spectra)
     assert_allclose([line.gain_, line.offset_], [GAIN, OFFSET])
-    with pytest.raises(ValueError, match="does not cover"):
-        line.fit(counts(np.array([[0.1], [0.5]])), spectra.loc[:, 600:])
+    with pytest.raises(ValueError, match="covers no band"):
+        line.fit(counts(np.array([[0.1], [0.5]])), spectra.loc[:, 1000:])
+
+
+def test_each_panel_has_its_own_wavelengths_and_may_lack_bands():
+    fine, coarse = np.arange(350, 2501), np.arange(870, 300, -10)
+    dark = pd.Series(0.04 + fine * 1e-5, fine).mask((fine > 630) & (fine < 670))
+    white = pd.Series(0.6 - coarse * 1e-4, coarse)
+    X = counts(np.array([0.04 + NM * 1e-5, 0.6 - NM * 1e-4]))
+    with pytest.warns(sh.SkhyperWarning, match=r"two panels in bands 4 \(650 nm\), 9 \(900 nm\)"):
+        line = EmpiricalLine().fit(X, [dark, white])
+    assert_allclose(line.gain_, np.where(np.isin(NM, [650, 900]), np.nan, GAIN))
+
+
+def test_gray_panels_may_come_as_a_column():
+    gray = [[0.1], [0.5]]
+    for y in (gray, pd.DataFrame(gray, columns=["reflectance"])):
+        assert_allclose(EmpiricalLine().fit(counts(np.array(gray)), y).gain_, GAIN)
 
 
 def test_panels_on_a_map_calibrate_the_scene_also_in_a_pipeline():
@@ -67,7 +83,8 @@ def test_a_poor_line_draws_a_warning():
         ([0.5, np.nan], "two panels"),
         ([0.5, 0.1], "same order"),
         (["dark", "white"], "holds classes"),
-        ([[0.1, 0.2], [0.5, 0.5]], "its 10 bands"),
+        ([[0.1, 0.2], [0.5, 0.5]], "X has 10 bands"),
+        (np.arange(30).reshape(3, 10), "each of the 2 rows"),
     ],
 )
 def test_refusals(y, message):

@@ -180,7 +180,9 @@ def test_a_library_in_other_units_draws_a_warning(materials, constraint, factor)
         ({"endmembers": [[1, 2, 3], [2, 4, 6]], "constraint": None}, "multiple or a mixture"),
         ({"endmembers": [[1, 2, 3], [0, 0, 0]], "constraint": "scaled"}, "0 in every band"),
         ({"endmembers": [[1, 2]]}, "has 3 bands"),
-        ({"endmembers": [[1, 2, np.nan]]}, "NaN"),
+        ({"endmembers": {"a": [1, 2, 3], "b": [np.nan] * 3}}, "'b' is NaN in every good band"),
+        ({"endmembers": [[1, 2, 3], [2, 1, -1.23e34]], "max_endmembers": 1}, "make it NaN"),
+        ({"endmembers": pd.DataFrame({"id": ["a"], "500": 1, "600": 2})}, "endmembers has columns"),
         ({"endmembers": pd.DataFrame([[1, 2]], columns=[2000, 2100])}, "covers no band"),
         ({"endmembers": np.eye(3), "n_endmembers": 2}, "3 endmembers are given"),
         ({"n_endmembers": 2}, "no more than 1"),
@@ -201,3 +203,19 @@ def test_abundances_are_features_for_a_search(pines):
     assert search.best_score_ > 0.85
     restored = pickle.loads(pickle.dumps(search))
     assert_array_equal(sh.predict_map(restored, cube).values[X.row, X.col], search.predict(X))
+
+
+def test_each_spectrum_of_a_list_keeps_its_wavelengths_scale_and_name():
+    nm = np.arange(500.0, 900, 50)
+    leaf, soil = (lambda at: 0.9 - at / 1000), (lambda at: at / 2000)
+    X = sh.as_spectra([0.3 * leaf(nm) + 0.7 * soil(nm)], wavelengths=nm)
+    counts = sh.as_spectra([np.round(1e4 * soil(nm)).astype("i2")], wavelengths=nm)
+    packed = counts.assign_attrs(scale_factor=1e-4).assign_coords(name=("pixel", ["soil"]))[0]
+    model = Unmixer([pd.Series(leaf(nm[::-1]), nm[::-1], name="leaf"), packed]).fit(X)
+    assert_allclose(model.transform(X).sel(band=["leaf", "soil"]), [[0.3, 0.7]], atol=1e-6)
+
+
+def test_nan_in_a_bare_endmember_costs_only_its_band():
+    with pytest.warns(sh.SkhyperWarning, match="no value at band 2"):
+        shares = Unmixer([[1, 0, np.nan], [0, 1, 1]]).fit_transform([[0.25, 0.75, 9.0]])
+    assert_allclose(shares, [[0.25, 0.75]])
