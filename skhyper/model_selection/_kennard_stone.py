@@ -15,6 +15,7 @@ from skhyper._core import (
     Moments,
     Spectra,
     check_number,
+    containers,
     kernel,
     single_threaded_blas,
 )
@@ -140,6 +141,7 @@ class KennardStone(BaseCrossValidator):
         groups : array-like of shape (n_samples,), optional
             Sets of rows that stay whole, such as all scans of one sample.
         """
+        containers.check_frame(X)
         spectra = Spectra.of(X)
         spectra = spectra.using(spectra.bands.good)
         if len(spectra.shape) != 1 or not spectra.valid().all():

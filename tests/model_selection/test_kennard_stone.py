@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -72,3 +73,11 @@ def test_bad_input_is_named():
     for X in (np.diag([1, 2, 3, np.nan]), np.ones((3, 3, 3))):
         with pytest.raises(ValueError, match="needs a table"):
             next(sh.KennardStone().split(X))
+
+
+def test_a_column_of_lab_values_is_not_taken_for_a_band(data_dir):
+    table = pd.read_csv(data_dir / "gasoline-nir/gasoline.csv")
+    with pytest.raises(ValueError, match="octane"):
+        next(sh.KennardStone().split(table))
+    train, _ = next(sh.KennardStone().split(X := table.drop(columns="octane")))
+    assert_array_equal(train, by_the_paper(X.to_numpy(), 45))
