@@ -146,7 +146,7 @@ class Moments:
         return cls(counts, means, within, n_kept, eps)
 
     def merge(self, *others: "Moments") -> "Moments":
-        """Return the moments of all these sets of pixels (Chan, Golub and LeVeque, 1979)."""
+        """Return the moments of all these sets of pixels (by Chan's pairwise update)."""
         counts, means, between = self.counts, self.means, [self.means[:0]]
         for other in others:
             share = other.counts / np.where(counts + other.counts > 0, counts + other.counts, 1)

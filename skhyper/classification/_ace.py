@@ -74,7 +74,7 @@ class Decision(Stage):
 
 
 class ACEDetector(Detector):
-    """Score how closely each pixel points toward a target, once the background is whitened [1]_.
+    """Score how closely each pixel points toward a target, once the background is whitened.
 
     Parameters
     ----------
@@ -109,11 +109,6 @@ class ACEDetector(Detector):
     -----
     With ``z`` and ``s`` the pixel and the target less the mean, the score is
     ``(s' C^+ z)^2 / ((s' C^+ s) (z' C^+ z))``.
-
-    References
-    ----------
-    .. [1] S. Kraut, L. L. Scharf and R. W. Butler, IEEE Transactions on Signal Processing 53(2),
-       427-438, 2005.
 
     Examples
     --------

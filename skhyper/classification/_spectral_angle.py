@@ -94,7 +94,7 @@ class _Widen(Stage):
 
 
 class SpectralAngleClassifier(MomentsEstimator, PixelClassifier):
-    """Give each pixel the class whose mean spectrum makes the smallest angle with it [1]_.
+    """Give each pixel the class whose mean spectrum makes the smallest angle with it.
 
     The angle ignores brightness. To match against a spectral library, fit on its spectra with
     their names as `y`.
@@ -110,10 +110,6 @@ class SpectralAngleClassifier(MomentsEstimator, PixelClassifier):
         The class labels.
     means_ : ndarray of shape (n_classes, n_bands)
         The reference spectrum of each class.
-
-    References
-    ----------
-    .. [1] F. A. Kruse et al., Remote Sensing of Environment 44(2-3), 145-163, 1993.
 
     Examples
     --------

@@ -51,7 +51,7 @@ def _whitening(moments: Moments, shrinkage: float, n_bands: int) -> tuple[Produc
 
 
 class CLDA(MomentsEstimator, PixelClassifier, PixelTransformer):
-    """Constrained linear discriminant analysis [1]_: each class gets an axis of its own.
+    """Du and Chang's constrained linear discriminant analysis: each class gets an axis of its own.
 
     `transform` maps the mean of class k to unit vector k, with the least spread within classes;
     the outputs sum to 1. `predict` and `predict_proba` equal those of LDA.
@@ -84,10 +84,6 @@ class CLDA(MomentsEstimator, PixelClassifier, PixelTransformer):
     The published constraint is linear, and fails on centered data such as scores. This is its
     affine form. With more classes than bands the constraint holds in the least-squares sense.
     The largest output is a poor classifier, so `predict` uses the Mahalanobis distance.
-
-    References
-    ----------
-    .. [1] Q. Du and C.-I Chang, Pattern Recognition 34(2), 361-373, 2001.
 
     Examples
     --------

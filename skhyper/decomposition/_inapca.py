@@ -86,7 +86,7 @@ def strongest_pixels(spectra: Spectra, mean: Floats, filters: Floats, count: int
 
 
 class INAPCA(NAPCA):
-    """Interference- and noise-adjusted PCA [1]_: NAPCA that also plays down unwanted spectra.
+    """Chang and Du's interference- and noise-adjusted PCA, which plays down unwanted spectra.
 
     The interference is `interferents` if given. Otherwise it is whatever varies strongly beside
     the `targets`, or beside the class means of `y`. With none of these it is the span of the
@@ -116,10 +116,6 @@ class INAPCA(NAPCA):
         The spectra that are suppressed, given or found.
     components_, patterns_ : ndarray of shape (n_components, n_bands)
         As in `NAPCA`, whose other attributes are here too.
-
-    References
-    ----------
-    .. [1] C.-I Chang and Q. Du, IEEE TGRS 37(5), 2387-2396, 1999.
 
     Examples
     --------

@@ -63,7 +63,7 @@ def _given_noise(noise: Any, n_bands: int) -> Floats:
 
 
 class NAPCA(MomentsEstimator, PixelTransformer):
-    """Noise-adjusted PCA, or MNF [1]_ [2]_: components in the order of signal to noise.
+    """Noise-adjusted PCA, or Green's MNF: components in the order of signal to noise.
 
     Parameters
     ----------
@@ -96,11 +96,6 @@ class NAPCA(MomentsEstimator, PixelTransformer):
     -----
     ``C w = lambda N w`` is solved within the subspace of the data, so singular input, as from
     EMSC, SNV or derivatives, needs no care. Of a large image, every few lines give the noise.
-
-    References
-    ----------
-    .. [1] A. A. Green, M. Berman, P. Switzer and M. D. Craig, IEEE TGRS 26(1), 65-74, 1988.
-    .. [2] J. B. Lee, A. S. Woodyatt and M. Berman, IEEE TGRS 28(3), 295-304, 1990.
 
     Examples
     --------

@@ -12,7 +12,7 @@ XYZ_TO_RGB = np.array(
 )
 _RELATIVE_XYZ_TO_RGB = XYZ_TO_RGB * np.linalg.solve(XYZ_TO_RGB, np.ones(3))  # white is (1, 1, 1)
 
-# The observer as a sum of Gaussians (Wyman, Sloan and Shirley, 2013, table 1). Each has a channel,
+# The observer as a sum of Gaussians (the fit of Wyman, Sloan and Shirley). Each has a channel,
 # a height, a center, and inverse widths below and above the center.
 _LOBES = (
     *((0, 0.362, 442.0, 0.0624, 0.0374), (0, 1.056, 599.8, 0.0264, 0.0323)),

@@ -40,7 +40,7 @@ def envelope_weights(positions: Floats, envelope: str) -> Floats:
 
 
 class FixedEnvelopes(WeightedBands):
-    """Show long wavelengths as red, middle ones as green and short ones as blue, after [1]_.
+    """Show long, middle and short wavelengths as red, green and blue, after Jacobson and Gupta.
 
     The weights depend on the wavelengths alone, so colors keep their meaning between scenes.
 
@@ -68,11 +68,6 @@ class FixedEnvelopes(WeightedBands):
     With ``u`` running from 0 to 1 over the bands, the Gaussians are centered on 5/6, 1/2 and 1/6
     with a standard deviation of 1/6, and the matching functions are read at ``400 + 300 u`` nm.
     Each band also weighs as much as its spacing, up to twice the median.
-
-    References
-    ----------
-    .. [1] N. P. Jacobson and M. R. Gupta, "Design goals and solutions for display of
-       hyperspectral images", 2005.
 
     Examples
     --------

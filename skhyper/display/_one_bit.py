@@ -26,7 +26,7 @@ def least_alike(distances: Ints) -> list[int]:
 
 
 class OneBitBandSelector(WeightedBands):
-    """Show three bands that have spatial structure and differ from each other, after [1]_.
+    """Show three bands that have spatial structure and differ from each other, after Demir.
 
     `fit` needs an image or a video; `transform` also takes tables.
 
@@ -62,11 +62,6 @@ class OneBitBandSelector(WeightedBands):
     differing bits are taken, and then the one that is farthest from the nearer of those. Constant
     bands and those flagged bad are never candidates. If fewer than three bands pass, the three of
     lowest relative noise are taken with a warning.
-
-    References
-    ----------
-    .. [1] B. Demir, A. Celebi and S. Erturk, "A low-complexity approach for color display of
-       hyperspectral remote-sensing images using one-bit transform based band selection", 2009.
 
     Examples
     --------

@@ -83,18 +83,13 @@ class TrueColor(WeightedBands):
     Notes
     -----
     The spectrum is interpolated linearly between its bands, held constant beyond them, and
-    integrated from 380 to 780 nm against the CIE 1931 observer (the analytic fit of [1]_) under a
+    integrated from 380 to 780 nm against the CIE 1931 observer (Wyman's analytic fit) under a
     black body at 6504 K, which stands in for D65. Colors outside the sRGB gamut are clipped.
 
     Values up to 2, and those whose ``units`` are percent, are drawn as reflectance. Others get
     ``"exposure"``, with two corrections. Haze, which makes the shadows blue, is stretched away.
     And since whole numbers may be raw counts, they lose their dark level and a pale tint that all
     lit pixels share.
-
-    References
-    ----------
-    .. [1] C. Wyman, P.-P. Sloan and P. Shirley, Journal of Computer Graphics Techniques 2(2),
-       1-11, 2013.
 
     Examples
     --------

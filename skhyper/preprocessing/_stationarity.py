@@ -16,7 +16,7 @@ from statsmodels.tsa.vector_ar.vecm import VECM
 
 Series = NDArray[np.float64]
 
-# 5% points of the trace statistic for 1 to 12 common trends (MacKinnon, Haug and Michelis, 1999),
+# 5% points of the trace statistic for 1 to 12 common trends (MacKinnon, Haug and Michelis),
 # by VECM's name for the deterministic terms. statsmodels has no table for "ci" or "coli".
 TRACE_CRITICAL_VALUES = {
     "n": (4.1299, 12.3209, 24.2760, 40.1749, 60.0614, 83.9371,

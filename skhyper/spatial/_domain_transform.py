@@ -1,4 +1,4 @@
-"""The domain transform of Gastal and Oliveira (2011), in its normalized-convolution form."""
+"""The domain transform of Gastal and Oliveira, in its normalized-convolution form."""
 
 from collections.abc import Callable
 from typing import Any

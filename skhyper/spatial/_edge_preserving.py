@@ -4,7 +4,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from skhyper._core import Affine, Covariance, Floats, Moments, Spatial, SpatialTransformer, Spectra, Stage, check_choice, check_number, valid_pixels, warn
+from skhyper._core import (
+    Affine,
+    Covariance,
+    Floats,
+    Moments,
+    Spatial,
+    SpatialTransformer,
+    Spectra,
+    Stage,
+    check_choice,
+    check_number,
+    valid_pixels,
+    warn,
+)
 
 from ._domain_transform import N_GUIDES, domain_transform_filter, reach
 
@@ -79,7 +92,7 @@ def automatic_range(contrast: float, textured: float) -> float:
 class EdgePreservingFilter(SpatialTransformer):
     """Average each pixel with the similar ones around it, and stop at edges.
 
-    This is the domain-transform filter [1]_, guided by the image's three leading principal
+    This is Gastal and Oliveira's domain transform, guided by the image's three leading principal
     components. All bands get the same weights, so the output is a mixture of real spectra.
     Frames of a video are filtered one by one, and a table from `labeled_pixels` within its images.
 
@@ -111,10 +124,6 @@ class EdgePreservingFilter(SpatialTransformer):
     places; three such rounds, with halving boxes, alternate between rows and columns. The paper
     has ``d`` to the first power; the square lets noise pass and makes edges harder. A missing pixel
     stays missing and acts as an edge.
-
-    References
-    ----------
-    .. [1] E. S. L. Gastal and M. M. Oliveira, ACM Transactions on Graphics 30(4), 69, 2011.
 
     Examples
     --------
