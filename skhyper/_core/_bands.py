@@ -162,6 +162,9 @@ class Bands:
                     coords[name] = values != 0 if name == "good_band" else values, {}
         if "wavelength" not in coords and (found := _unnamed_axis(coords, attrs, n)):
             coords["wavelength"] = found[0], {"units": found[1]} if found[1] else {}
+        if "wavelength" not in coords and isinstance(names := attrs.get("long_name"), tuple):
+            if (left := per_band(range(len(names)), n, coords)) is not None:  # rioxarray's names
+                coords.setdefault("band_name", (np.array(names, str)[left.astype(np.intp)], {}))
         if "wavelength" in coords and "wavelength_units" in attrs:
             centers, own = coords["wavelength"]
             coords["wavelength"] = centers, {"units": attrs["wavelength_units"]} | own
@@ -287,11 +290,24 @@ class Bands:
             )
         return wavelengths
 
+    def _texts(self) -> list[Any]:
+        """Return the names of the bands, where they are text."""
+        given = self.coord("band"), self.names, self.coord("band_name")
+        return next((a.tolist() for a in given if a is not None and isinstance(a[0], str)), [])
+
+    def _reordered(self, other: "Bands") -> str | None:
+        """Say which band has a name that stands elsewhere in `other`, if any has."""
+        theirs = other._texts()
+        for band, (own, name) in enumerate(zip(self._texts(), theirs, strict=False)):
+            if own != name and own in theirs:
+                return f"band {band} is named {own!r} against {name!r}, so their order differs"
+        return None
+
     def mismatch(self, other: "Bands") -> str | None:
-        """Say how the wavelengths differ from those of `other`, if both have any and they do."""
+        """Say how the wavelengths differ from those of `other`, or else the order of the names."""
         ours, theirs = self.wavelengths, other.wavelengths
         if ours is None or theirs is None:
-            return None
+            return self._reordered(other)
         if self.n != other.n:
             return f"{self.n} bands against {other.n}"
         # Numbers with no stated unit, such as a DataFrame's, may be in the other's.
@@ -306,7 +322,8 @@ class Bands:
 
     def check_against(self, fitted: "Bands", name: str, needed: Bools | None = None) -> None:
         """Raise unless these are the bands that `name` was fitted on, and the `needed` are good."""
-        if mismatch := self.mismatch(fitted):
+        by_wavelength = "wavelength" in self.coords and "wavelength" in fitted.coords
+        if by_wavelength and (mismatch := self.mismatch(fitted)):
             raise ValueError(
                 f"The wavelengths of X differ from those that {name} was fitted on ({mismatch}). "
                 "Bring X onto the fitted ones with BandResampler(fitted.wavelengths_)."
@@ -322,7 +339,7 @@ class Bands:
                     f"{name} needs {self.describe(lost.tolist())}, which X flags as bad. Fit it "
                     "again on data with those bands flagged too."
                 )
-        if "wavelength" in self.coords and "wavelength" in fitted.coords:
+        if by_wavelength:
             return
         for ours, theirs in (self.coord("band"), fitted.coord("band")), (self.names, fitted.names):
             if ours is not None and theirs is not None and not np.array_equal(ours, theirs):
@@ -331,6 +348,11 @@ class Bands:
                         f"The bands of X are named {ours[:4].tolist()}..., and {name} was fitted "
                         f"on {theirs[:4].tolist()}...; give the same ones in the same order."
                     )
+        if reordered := self._reordered(fitted):
+            raise ValueError(
+                f"The bands of X are not those that {name} was fitted on ({reordered}); give the "
+                "same ones in the same order."
+            )
 
     def describe(self, index: Iterable[int], *, at_most: int = 8) -> str:
         """List some bands for a message: ``band 3 (650 nm)`` or ``bands 3 (650 nm), 4 ...``."""

@@ -121,3 +121,25 @@ def test_a_band_that_a_step_does_not_use_may_be_missing_or_flagged_later():
         expected = step.fit_transform(flagged())
         assert_array_equal(step.transform(flagged(15, np.nan)), expected)
         assert_array_equal(step.transform(flagged(15, np.nan).drop_vars("good_band")), expected)
+
+
+@pytest.mark.parametrize("named_by", ["coordinate", "rioxarray"])
+def test_named_bands_in_another_order_are_refused(named_by):
+    values, y = np.random.default_rng(0).random((6, 6, 4)), np.eye(6, dtype=int) + 1
+    names = ("blue", "green", "red", "nir")
+    image = xr.DataArray(values, {"band": list(names)}, ("y", "x", "band"))
+    turned = image[..., ::-1]
+    if named_by == "rioxarray":
+        image = image.assign_coords(band=[1, 2, 3, 4]).assign_attrs(long_name=names)
+        turned = image.copy(data=turned.values).assign_attrs(long_name=names[::-1])
+    model = sh.CLDA().fit(*sh.labeled_pixels([image, image], [y, y]))
+    assert_array_equal(model.predict(image), model.predict(values))
+    for call in (
+        lambda: model.predict(turned),
+        lambda: sh.labeled_pixels([image, turned], [y, y]),
+        lambda: sh.object_spectra([image, turned], [y, y]),
+        lambda: sh.MatchedFilter(turned[0, :1]).fit(image),
+        lambda: sh.ReflectanceCalibrator(turned).fit(image),
+    ):
+        with pytest.raises(ValueError, match=r"nir.*order"):
+            call()
