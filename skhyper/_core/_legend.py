@@ -142,7 +142,7 @@ class Legend:
         numbers = {name: label for label, name in reversed(self.names.items())}
         for label, name in other.names.items():
             # A writer's placeholder is no name, so the number is all that it has to go by.
-            blanks = f"Class {label}", self.OPEN_ZERO
+            blanks = f"Class {label}", str(label), self.OPEN_ZERO
             if name in blanks or names.get(label) == name:
                 numbers[name] = label
                 names.setdefault(label, name)

@@ -127,3 +127,10 @@ def test_a_table_whose_classes_are_numbered_otherwise_is_not_scored_silently():
     other = labeled(np.array([0, 2, 1, 3])[VALUES], class_names=["None", "soil", "grass", "water"])
     with pytest.warns(sh.SkhyperWarning, match=r"\['grass', 'soil'\] have other numbers"):
         model.score(*sh.labeled_pixels(CUBE, other))
+
+
+def test_a_class_that_is_named_by_its_number_joins_the_class_of_that_number():
+    legends = ["", "grass", "soil"], ["", "1", "2", "Unknown"]  # as RejectUnknown's map has it
+    maps = [xr.DataArray([[1, 2]], attrs={"class_names": names}) for names in legends]
+    for order in (maps, maps[::-1]):
+        assert sh.labeled_pixels([np.ones((1, 2, 3))] * 2, order)[1].tolist() == [1, 2, 1, 2]
