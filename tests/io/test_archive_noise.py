@@ -230,3 +230,14 @@ def test_some_bands_of_an_archive_with_gaps_are_read(tmp_path):
     archive = sh.open_compressed(tmp_path)
     for bands in (2, [4, 1, 4], slice(3, 9)):
         assert_array_equal(archive[:, bands].isnull(), np.isnan(X[:, bands]))
+
+
+@pytest.mark.parametrize("model", [None, sh.OTFPTransformer()])
+@pytest.mark.parametrize("in_bad_band", [0.3, np.nan])
+def test_a_border_stays_a_border_beside_a_bad_band(tmp_path, in_bad_band, model):
+    rng = np.random.default_rng(0)
+    values = rng.random((40, 40, 3)) @ rng.random((3, 20)) + rng.normal(0, 0.01, (40, 40, 20))
+    values[:15], values[..., 0] = 0, in_bad_band
+    image = sh.as_spectra(values).assign_coords(good_band=("band", np.arange(20) > 0))
+    sh.compress(image, tmp_path / "a.zarr", model=model)
+    assert len(sh.labeled_pixels(sh.open_compressed(tmp_path / "a.zarr"), 1)[1]) == 25 * 40

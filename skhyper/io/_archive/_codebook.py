@@ -58,10 +58,12 @@ class Decoder:
         out[:, self.gap_bands] = np.where(steps[:, self.gap_scores], np.nan, out[:, self.gap_bands])
 
 
-def is_fill(pixels: Floats) -> Bools:
-    """Mark the pixels with one value in each of eight or more bands, as in a border."""
-    flat = (pixels[:, 0] == pixels[:, -1]) & (pixels.shape[1] >= 8)
-    flat[flat] = (pixels[flat] == pixels[flat, :1]).all(axis=1)
+def is_fill(pixels: Floats, good: Bools | None) -> Bools:
+    """Mark the pixels with one value in each of eight or more good bands, as in a border."""
+    bands = np.arange(pixels.shape[1]) if good is None or good.sum() < 8 else np.flatnonzero(good)
+    flat = (pixels[:, bands[0]] == pixels[:, bands[-1]]) & (len(bands) >= 8)
+    even = pixels[flat] == pixels[flat, bands[0], None]
+    flat[flat] = (even if len(bands) == even.shape[1] else even[:, bands]).all(axis=1)
     return np.asarray(flat)
 
 
@@ -100,6 +102,8 @@ class Codebook:
         1 for the scores whose sum of squares is the misfit, and 0 for the others.
     weights : ndarray of shape (n_bands,), optional
         If given, the misfit is the squared error under these weights.
+    good : ndarray of bool of shape (n_bands,), optional
+        The bands that tell a border fill, which is stored exactly.
     """
 
     mean: Floats
@@ -109,6 +113,7 @@ class Codebook:
     limits: tuple[float, float] = (0.0, np.inf)
     faint: Floats | None = None
     weights: Floats | None = None
+    good: Bools | None = None
 
     @classmethod
     def verbatim(cls, pixels: Floats) -> "Codebook":
@@ -150,7 +155,8 @@ class Codebook:
                     centered *= self.weights.astype(pixels.dtype)
                     misfit += np.einsum("ij,ij->i", centered, centered)
             own[0], own[1 + n_scores :] = CODED, blank.T
-            fits = (self.limits[0] <= misfit) & (misfit <= self.limits[1]) & ~is_fill(given)
+            fits = (self.limits[0] <= misfit) & (misfit <= self.limits[1])
+            fits &= ~is_fill(given, self.good)
             others = np.flatnonzero(~fits)
             exact = others[~np.isnan(given[others]).all(axis=1)]
             own[:, others] = 0

@@ -48,7 +48,7 @@ class ModelEncoder:
         mean = model.mean_.astype(dtype)
         mean[~self.good] = np.ma.masked_invalid(self.recent[:, ~self.good]).mean(axis=0).filled(0)
         limits = (0.0, model.outlier_threshold_)
-        return Codebook(mean, steps, inverse.T, gaps, limits, weights=weights)
+        return Codebook(mean, steps, inverse.T, gaps, limits, weights=weights, good=self.good)
 
     def _sample(self, pixels: Floats) -> Floats:
         """Return some of the pixels that are whole in the good bands."""

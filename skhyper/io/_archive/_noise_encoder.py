@@ -31,7 +31,9 @@ def _principal_axes(rows: Floats) -> tuple[Floats, Floats]:
     return np.abs(values) / len(rows), axes
 
 
-def _fit(sample: Floats, rounding: Rounding, gaps: Ints, n_pixels: int) -> tuple[Codebook, float]:
+def _fit(
+    sample: Floats, rounding: Rounding, gaps: Ints, good: Bools, n_pixels: int
+) -> tuple[Codebook, float]:
     """Return a codebook of the principal components of groups of bands, and its bits a pixel."""
     dtype, mean = sample.dtype, rounding.center.astype(sample.dtype)
     lone, joined = np.flatnonzero(rounding.alone), np.flatnonzero(~rounding.alone)
@@ -50,21 +52,21 @@ def _fit(sample: Floats, rounding: Rounding, gaps: Ints, n_pixels: int) -> tuple
         faint[group[: len(group) // 2]] = 1
     order = np.argsort(np.concatenate([lone, joined]))
     inverse = sparse.block_diag(inverses, format="csr")[order][:, order]
-    codebook = Codebook(mean, steps, inverse, gaps, faint=faint)
+    codebook = Codebook(mean, steps, inverse, gaps, faint=faint, good=good)
 
     # Spikes are stored exactly, and so are stray pixels whose noise is less than the rounding.
     encoded = codebook.encode(sample[:1024])
     low, usual = np.quantile(np.r_[encoded.misfit, 0], [0.02, 0.9])
     least = faint.sum() / 16 if low > faint.sum() / 16 >= 0.5 else 0
     limits = (least, 1000 * max(usual, faint.sum()))
-    return replace(codebook, limits=limits), _bits(encoded) / encoded.codes.shape[1]
+    return replace(codebook, limits=limits), _bits(encoded, good) / encoded.codes.shape[1]
 
 
-def _bits(encoded: Encoded) -> float:
+def _bits(encoded: Encoded, good: Bools) -> float:
     """Estimate the bits that a run takes, from some hundred of its pixels."""
     n_pixels = encoded.codes.shape[1]
     some = encoded.codes[1:, :: max(1, n_pixels // 256)].astype(np.float32)
-    is_costly = np.isfinite(encoded.exact).all(axis=1) & ~is_fill(encoded.exact)
+    is_costly = np.isfinite(encoded.exact).all(axis=1) & ~is_fill(encoded.exact, good)
     exact = 8 * encoded.exact[is_costly].nbytes
     return float(np.log2(1 + some).sum() * n_pixels / some.shape[1] + exact)
 
@@ -88,7 +90,7 @@ class NoiseEncoder:
     def _sample(self, pixels: Floats) -> tuple[Bools, int]:
         """Add to the pairs. Return the bands that are often missing, and how many pairs are new."""
         finite = np.isfinite(pixels)
-        usable, gaps = ~is_fill(pixels), np.zeros(len(self.good), bool)
+        usable, gaps = ~is_fill(pixels, self.good), np.zeros(len(self.good), bool)
         if not finite.all():
             usable &= finite.any(axis=1)
             n_missing = np.count_nonzero(~finite[usable], axis=0)
@@ -135,11 +137,11 @@ class NoiseEncoder:
         elif np.isin(np.flatnonzero(gaps), old.gaps).all():
             encoded = old.encode(pixels)
             needless = np.log2(rounding.steps / self.steps).sum()  # bits below today's noise
-            excess = _bits(encoded) + n_new * (max(needless, 0) - 1.1 * self.bits)
+            excess = _bits(encoded, self.good) + n_new * (max(needless, 0) - 1.1 * self.bits)
             self.waste = max(self.waste + excess, 0)
             if self.waste < 20 * np.count_nonzero(old.steps) + 2**15:
                 return old, encoded
         sample = self._latest(len(self.pairs), gaps).reshape(-1, len(gaps))
-        self.codebook, self.bits = _fit(sample, rounding, np.flatnonzero(gaps), n_pixels)
+        self.codebook, self.bits = _fit(sample, rounding, np.flatnonzero(gaps), self.good, n_pixels)
         self.steps, self.waste = rounding.steps, 0.0
         return self.codebook, self.codebook.encode(pixels)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from ..._core import Floats, Spectra, single_threaded_blas, warn
 from ...decomposition import OTFPTransformer
-from ._codebook import FIRST_EXACT, Codebook, Encoded
+from ._codebook import FIRST_EXACT, Codebook, Encoded, is_fill
 from ._coordinates import Coordinates
 from ._model_encoder import ModelEncoder
 from ._noise_encoder import NoiseEncoder
@@ -101,7 +101,8 @@ class Writer:
         self.store.append(f"codes-{self.n_parts - 1}", codes, _chunk_length(*codes.shape), axis=1)
         self.n_pixels += codes.shape[1]
         self.n_exact += len(exact)
-        self.n_incomplete += int(np.count_nonzero(~np.isfinite(exact).all(axis=1)))
+        incomplete = exact[~np.isfinite(exact).all(axis=1)]
+        self.n_incomplete += int(np.count_nonzero(~is_fill(incomplete, self.encoder.good)))
 
 
 def _chunk_length(n_rows: int, n_pixels: int) -> int:
