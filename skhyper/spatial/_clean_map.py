@@ -67,6 +67,14 @@ def without_small_regions(codes: Ints, n_classes: int, min_area: int) -> Ints:
     return codes.reshape(regions.shape)[1:-1, 1:-1]
 
 
+def _frames(codes: Ints, dims: tuple[Any, ...]) -> Ints:
+    """Return a view of a map as ``(frames, rows, cols)``; ``(rows, cols, 1)`` is one band."""
+    if codes.ndim == 2:
+        return codes[None]
+    across = [k for k, dim in enumerate(dims) if not containers.GRID_AXES.get(str(dim).lower())]
+    return np.moveaxis(codes, across[0] if len(across) == 1 else -(codes.shape[2] == 1), 0)
+
+
 def clean_map(
     labels: Cube, *, size: int = 3, min_area: int | None = None, background: Any = "auto"
 ) -> Cube:
@@ -113,8 +121,8 @@ def clean_map(
         rejected = given.values == unknown
         codes[rejected], known = len(classes), known | rejected
         classes = np.append(classes, unknown)
-    for frame in codes.reshape(-1, *codes.shape[-2:]):
-        frame[:] = majority(frame, len(classes), size) if size > 1 else frame
+    for frame in _frames(codes, getattr(labels, "dims", ())):
+        frame[:] = majority(np.ascontiguousarray(frame), len(classes), size) if size > 1 else frame
         frame[:] = without_small_regions(frame, len(classes), min_area) if min_area else frame
     out = labels.copy() if np.ma.isMaskedArray(labels) else given.values.copy()
     out[codes >= 0] = classes[codes[codes >= 0]]

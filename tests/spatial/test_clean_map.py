@@ -55,3 +55,15 @@ def test_text_and_frames():
 def test_errors_name_the_cause(labels, options, message):
     with pytest.raises(ValueError, match=message):
         clean_map(labels, **options)
+
+
+@pytest.mark.parametrize("dims", [None, ("row", "col", "band"), ("y", "x", "frame")])
+def test_a_map_of_one_band_is_cleaned_along_its_rows_and_columns(dims):
+    labels = np.random.default_rng(0).integers(1, 4, (9, 11))
+    given = labels[..., None] if dims is None else xr.DataArray(labels[..., None], dims=dims)
+    assert_array_equal(clean_map(given, min_area=4)[..., 0], clean_map(labels, min_area=4))
+
+
+def test_a_video_with_unnamed_dimensions_is_cleaned_frame_by_frame():
+    video = np.random.default_rng(0).integers(1, 4, (3, 9, 11))
+    assert_array_equal(clean_map(xr.DataArray(video)), [clean_map(frame) for frame in video])
