@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
@@ -21,9 +21,12 @@ from skhyper._core import (
     Labels,
     Legend,
     Pick,
+    PixelClassifier,
+    PixelRegressor,
     PixelTransformer,
     Plan,
     Spectra,
+    containers,
     fitting,
     valid_pixels,
 )
@@ -41,11 +44,17 @@ def _targets(spectra: Spectra, y: Any, inner: Any) -> tuple[Array | None, Bools]
     everywhere = np.ones(spectra.n_pixels, bool)
     if y is None:
         return None, everywhere
-    array = np.asarray(y)
-    if array.ndim == len(spectra.shape) + 1 and array.shape[:-1] == spectra.shape:
-        return array.reshape(spectra.n_pixels, -1), everywhere
+    y = y if hasattr(y, "shape") and not hasattr(y, "columns") else np.asarray(y)
+    if containers.is_dataarray(y) and y.ndim > max(len(spectra.shape), 2):
+        y = y.transpose(*containers.ordered_dims(y))
+    classifies = hasattr(inner, "__sklearn_tags__") and is_classifier(inner)
+    if y.shape[:-1] == spectra.shape and (y.shape[-1] > 1 or not classifies):
+        columns = [Labels.of(y[..., k], spectra, background=None) for k in range(y.shape[-1])]
+        known = np.all([one.known for one in columns], axis=0)
+        return np.column_stack([one.values for one in columns]), known
+    y = y[:, 0] if spectra.is_table and y.shape[1:] == (1,) else y
     labels = Labels.of(y, spectra, background="declared")
-    if hasattr(inner, "__sklearn_tags__") and is_classifier(inner):
+    if classifies:
         labels.refuse_open_zero(labels.classes)
     return labels.values, labels.known
 
@@ -104,6 +113,8 @@ class Pixelwise(PixelTransformer):
     """
 
     _vouches_for_parts = True
+    _accuracy: Any = PixelClassifier._accuracy
+    _measurements: Any = PixelRegressor._measurements
 
     def __init__(self, transformer: Any) -> None:
         self.transformer = transformer
@@ -223,6 +234,8 @@ class Pixelwise(PixelTransformer):
 
     def _extend(self, plan: Plan, method: str) -> bool:
         self._check_bands(plan.bands, None if plan.stages else plan.spectra.source)
+        if not hasattr(self.transformer_, method):
+            raise AttributeError(f"{self.transformer!r} has no {method}.")
         if self.legend_:
             plan.legend = Legend.of(self.legend_)
         used, given = self.used_bands_, plan.bands
@@ -262,6 +275,12 @@ class Pixelwise(PixelTransformer):
         """Return the estimator's score of each pixel."""
         return self._apply(X, "score_samples")
 
+    @available_if(lambda self: is_classifier(self) or is_regressor(self))  # type: ignore[untyped-decorator]
+    def score(self, X: Cube, y: Any, sample_weight: Any = None) -> float:
+        """Return a classifier's accuracy or a regressor's R², over the labeled pixels."""
+        base: Any = PixelClassifier if is_classifier(self) else PixelRegressor
+        return float(base.score(self, X, y, sample_weight))
+
     @_inner_has("fit_predict")  # type: ignore[untyped-decorator]
     @fitting
     def fit_predict(self, X: Cube, y: Any = None) -> Cube:
@@ -280,7 +299,7 @@ class Pixelwise(PixelTransformer):
 
     @_inner_has("partial_fit")  # type: ignore[untyped-decorator]
     @fitting
-    def partial_fit(self, X: Cube, y: Any = None) -> Self:
+    def partial_fit(self, X: Cube, y: Any = None, **params: Any) -> Self:
         """Pass one more batch to the transformer's own `partial_fit`.
 
         Parameters
@@ -289,6 +308,8 @@ class Pixelwise(PixelTransformer):
             More training spectra.
         y : array-like, optional
             One target for each pixel.
+        **params : dict
+            For the transformer's `partial_fit`, such as a classifier's ``classes``.
 
         Returns
         -------
@@ -299,7 +320,7 @@ class Pixelwise(PixelTransformer):
         spectra = self._start(X, y) if first else self._open(X)
         inner = clone(self.transformer) if first else copy.deepcopy(self.transformer_)
         y, known = _targets(spectra, y, inner)
-        if len(self._feed(inner, "partial_fit", spectra, y, np.flatnonzero(known), {})[0]):
+        if len(self._feed(inner, "partial_fit", spectra, y, np.flatnonzero(known), params)[0]):
             self.transformer_ = inner
         elif first:
             del self.bands_in_, self.n_features_in_

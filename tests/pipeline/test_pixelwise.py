@@ -2,12 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+import xarray as xr
 from chemotools.scatter import RobustNormalVariate
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest
+from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
@@ -93,3 +95,29 @@ def test_sample_weights_follow_their_pixels(image, routing):
         model.fit(image, **{"sample_weight" if routing else "pixelwise__sample_weight": weights})
     expected = np.average(image.values.reshape(42, 8)[1:], axis=0, weights=weights[1:])
     assert_allclose(model[0].transformer_.mean_, expected)
+
+
+@pytest.mark.parametrize(("inner", "n_targets"), [(LogisticRegression(), 1), (Ridge(), 2)])
+def test_a_map_with_bands_follows_the_rules_on_labels(inner, n_targets):
+    rng = np.random.default_rng(0)
+    values, y = rng.random((6, 8, 3)), rng.integers(1, 4, (6, 8, n_targets))
+    y[0] = 255
+    image = sh.as_spectra(values).assign_coords(col=np.arange(8.0))
+    labels = image[..., :n_targets].copy(data=y).assign_attrs(_FillValue=255)
+    table, target = values[1:].reshape(-1, 3), y[1:].reshape(-1, n_targets).squeeze()
+    inner.fit(table, target)
+    for given in (labels, labels.transpose("band", ...), np.ma.masked_equal(y, 255)):
+        model = sh.Pixelwise(inner).fit(image, given)
+        assert_allclose(model.transformer_.coef_, inner.coef_)
+        assert_allclose(model.score(image, given), inner.score(table, target))
+    with pytest.raises(ValueError, match="grids"):
+        sh.Pixelwise(inner).fit(image, labels.assign_coords(col=labels.col + 4))
+    with pytest.raises(AttributeError, match="has no transform"):
+        model.transform(image)
+
+
+def test_a_classifier_learns_in_batches():
+    X, y = xr.DataArray(np.eye(3)), [1, 2, 3]
+    inner = SGDClassifier(random_state=0)
+    model = sh.Pixelwise(inner).partial_fit(X, y, classes=y)
+    assert_allclose(model.transformer_.coef_, inner.partial_fit(X, y, classes=y).coef_)
