@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.utils import ClassifierTags, RegressorTags, Tags, get_tags
+from sklearn.utils import ClassifierTags, RegressorTags, Tags, _safe_indexing, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from skhyper._core import (
@@ -204,6 +204,12 @@ class RejectUnknown(MetaEstimatorMixin, SpectralEstimator):
         if is_fitted:
             self.estimator_ = model
         elif self._regresses or len(classes) > 1:
+            if len(rows := np.flatnonzero(codes >= 0)) < len(codes):  # a stock model learns any y
+                X, y = _safe_indexing(X, rows), np.asarray(y)[rows]
+                params = {
+                    name: np.asarray(value)[rows] if np.shape(value) == codes.shape else value
+                    for name, value in params.items()
+                }
             self.estimator_ = model.fit(X, y, **params)  # type: ignore[union-attr]
         else:
             self.estimator_ = _fitted_preprocessing(model, X, y)
@@ -271,22 +277,24 @@ class RejectUnknown(MetaEstimatorMixin, SpectralEstimator):
                 "RejectUnknown(FrozenEstimator(model.estimator_)).fit(pixels)."
             )
 
-    def _extend(self, plan: Plan, method: str, predicted: Array | None = None) -> bool:
-        """Add a method to a plan; `predicted` stands in for a model that cannot join one."""
+    def _add_before(self, plan: Plan) -> bool:
+        before = self._parts()[0]
+        return not before or _compiled(before)._extend(plan, "transform")
+
+    def _extend(self, plan: Plan, method: str) -> bool:
         self._check_input(plan)
         model, stage = plan.branch(), self._stage(method)  # a failure must leave the plan alone
         if stage is None:
             done = CompiledPipeline(self.estimator_)._extend(model, method)
         else:
-            done = self._add_judged(model, method, stage, predicted)
+            done = self._add_before(model) and self._add_judged(model, method, stage, None)
         if done:
             plan.follow(model)
         return done
 
-    def _add_judged(self, plan: Plan, method: str, stage: Stage, predicted: Array | None) -> bool:
-        before, after = self._parts()
-        if before and not _compiled(before)._extend(plan, "transform"):
-            return False
+    def _add_judged(self, plan: Plan, method: str, stage: Any, predicted: Array | None) -> bool:
+        """Add the distance and the prediction to a plan that gives the judged spectra."""
+        after = self._parts()[1]
         if len(lost := np.flatnonzero(self.judged_bands_ & ~plan.bands.good)):
             raise ValueError(
                 f"RejectUnknown needs {plan.bands.describe(lost.tolist())}, which X flags as bad. "
@@ -318,15 +326,19 @@ class RejectUnknown(MetaEstimatorMixin, SpectralEstimator):
         # No plan is kept, since a step within may be fitted again, as with a new white reference.
         if self._extend(plan := Plan(spectra := Spectra.of(X)), method):
             return plan.run(spectra, method)
-        if method != "predict":  # the model needs all of X at once
+        if (stage := self._stage(method)) is None:  # the model needs all of X at once
             return getattr(CompiledPipeline(self.estimator_), method)(X)
-        predicted = np.asarray(predict_map(self.estimator_, X))
-        predicted = predicted.reshape(spectra.n_pixels, *predicted.shape[len(spectra.shape) :])
-        if not self._regresses:
-            import pandas as pd
+        (before, after), predicted = self._parts(), None
+        if after and method == "predict":
+            predicted = np.asarray(predict_map(self.estimator_, X))
+            predicted = predicted.reshape(spectra.n_pixels, *predicted.shape[len(spectra.shape) :])
+            if not self._regresses:
+                import pandas as pd
 
-            predicted = pd.Index([*self.classes_, self.unknown_]).get_indexer(predicted)
-        self._extend(plan, method, predicted)
+                predicted = pd.Index([*self.classes_, self.unknown_]).get_indexer(predicted)
+        if not self._add_before(plan):
+            plan = Plan(spectra := Spectra.of(_compiled(before).transform(X)))
+        self._add_judged(plan, method, stage, predicted)
         return plan.run(spectra, method)
 
     def predict(self, X: Cube) -> Cube:

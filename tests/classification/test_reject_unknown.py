@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.cluster import KMeans
@@ -255,3 +256,31 @@ def test_bad_input_is_named():
         sh.RejectUnknown().fit(sh.as_spectra(X.values, objects=np.ones(len(X), int)))
     with pytest.warns(sh.SkhyperWarning, match="20 spectra are too few"):
         sh.RejectUnknown().fit(X.values[:20])
+
+
+@pytest.mark.parametrize("inner", [LogisticRegression(), Ridge()])
+@pytest.mark.parametrize("mark", [np.nan, 255])
+def test_a_stock_model_learns_no_unlabeled_row(inner, mark):
+    y = np.arange(200) % 2 + 1
+    X = np.random.default_rng(0).normal(y[:, None], 0.3, (200, 3))
+    given = xr.DataArray(np.where(np.arange(200) < 20, mark, y), attrs={"_FillValue": 255})
+    model = sh.RejectUnknown(inner).fit(X, given, sample_weight=y)
+    assert_allclose(model.estimator_.coef_, inner.fit(X[20:], y[20:], sample_weight=y[20:]).coef_)
+
+
+class OwnSNV(sh.SNV):
+    def transform(self, X):
+        return super().transform(X)
+
+
+@pytest.mark.parametrize("method", ["predict", "score_samples", "predict_proba"])
+def test_a_subclass_among_the_first_steps_is_called_as_it_is(method):
+    rng, y = np.random.default_rng(0), np.indices((20, 20))[1] // 10 + 1
+    image = sh.as_spectra(rng.normal(rng.random((3, 6))[y], 0.02))
+    X, y = sh.labeled_pixels(image, y)
+    image[0], image[1] = rng.random(6), np.nan
+    ours, plain = (
+        getattr(sh.RejectUnknown(make_pipeline(step, LogisticRegression())).fit(X, y), method)
+        for step in (OwnSNV(), sh.SNV())
+    )
+    assert_allclose(ours(image), plain(image), rtol=1e-6)
