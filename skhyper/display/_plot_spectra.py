@@ -20,7 +20,7 @@ from skhyper._core import (
     kernel,
     reduce_blocks,
 )
-from skhyper._core.containers import as_row, is_dataarray, is_dataframe
+from skhyper._core.containers import as_row, check_frame, is_dataarray, is_dataframe
 
 from ._axes import add_legend, axes_or_new, quantity, set_plain_text
 from ._classes import PALETTE, PerClass, colors_of, given_legend, labels_to_draw, names_of
@@ -71,7 +71,7 @@ def _as_table(X: Cube) -> Cube:
                     f"The spectra differ in their bands ({mismatch}); draw each apart."
                 )
         return first.bands.label(np.vstack([one.read() for one in spectra]))
-    X = as_row(X)
+    check_frame(X := as_row(X))
     return np.asanyarray(X)[None] if np.ndim(X) == 1 and not is_dataarray(X) else X
 
 

@@ -106,3 +106,9 @@ def test_a_continuous_target_is_drawn_in_fifths():
     ax = plot_spectra(np.outer(target, [1, 1]), target, spread=0)
     assert [line.get_ydata()[0] for line in ax.get_lines()] == [1, 3, 5, 7, 9]
     assert ax.get_legend().get_texts()[0].get_text() == "0.5 to 2.3"
+
+
+def test_a_target_among_the_bands_is_not_drawn():
+    frame = pd.DataFrame(np.ones((2, 4)), columns=["X900", "X910", "X920", "fat"])
+    with pytest.raises(ValueError, match="fat"):
+        plot_spectra(frame)
