@@ -229,6 +229,8 @@ class ReflectanceCalibrator(PixelTransformer):
     dead_elements_ : ndarray of bool of shape (rows or 1, cols or 1, n_bands)
         True where white is saturated, or not above dark by three times the noise. The output there
         is interpolated between the nearest live bands of the same pixel.
+    good_bands_ : ndarray of bool of shape (n_bands,)
+        False where X or a reference flags a band as bad. The output flags those bands.
     saturation_ : float
         The lowest count that can be saturated; infinity for none.
     saturation_is_known_ : bool
@@ -315,7 +317,9 @@ class ReflectanceCalibrator(PixelTransformer):
             span = self.white_ - self.dark_
         self.per_ = "pixel" if len(span) > 1 else "column" if span.shape[1] > 1 else "band"
         self.dead_elements_ = saturated | ~(span > _least_span(white, dark, span))
-        _report(self.dead_elements_, np.broadcast_to(saturated, span.shape), spectra.bands)
+        self.good_bands_ = white.counts.bands.good & dark.counts.bands.good
+        bands = self.output_bands(spectra.bands)
+        _report(self.dead_elements_, np.broadcast_to(saturated, span.shape), bands)
         self.white_reflectance_ = standard[0]
         cast("Stage", self._stage("transform")).check(spectra)
 
@@ -327,4 +331,8 @@ class ReflectanceCalibrator(PixelTransformer):
         span[self.dead_elements_] = np.nan
         level = getattr(self, "saturation_", np.inf), getattr(self, "saturation_is_known_", True)
         dark = np.broadcast_to(self.dark_, span.shape)
-        return _Calibrate(dark, span, self.dead_elements_, self._bands_in.good, *level)
+        good = self.output_bands(self._bands_in).good
+        return _Calibrate(dark, span, self.dead_elements_, good, *level)
+
+    def output_bands(self, bands: Bands) -> Bands:
+        return bands.flagged(getattr(self, "good_bands_", bands.good))

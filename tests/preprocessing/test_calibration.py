@@ -160,3 +160,15 @@ def test_a_table_of_crops_of_several_widths_is_refused():
     table = sh.labeled_pixels([RAW, RAW[:, 1:]], [1, 2])[0]
     with pytest.raises(ValueError, match="several widths"):
         sh.ReflectanceCalibrator(WHITE[0]).fit(table)
+
+
+@pytest.mark.parametrize("name", ["white", "dark"])
+def test_a_band_that_a_reference_flags_is_flagged_in_the_result(name):
+    scan = sh.as_spectra(np.random.default_rng(0).uniform(200, 900, (3, 4, 5)))
+    good = np.arange(5) != 2
+    given = {"white": np.full((1, 4, 5), 1000.0), "dark": np.zeros((1, 4, 5))}
+    given[name][..., 2] = 7
+    given[name] = sh.as_spectra(given[name]).assign_coords(good_band=("band", good))
+    model = make_pipeline(sh.ReflectanceCalibrator(**given), sh.SNV()).fit(scan)
+    assert_array_equal(model[0].transform(scan).good_band, good)
+    assert_allclose(model.transform(scan)[..., good], sh.SNV().fit_transform(scan[..., good]))
