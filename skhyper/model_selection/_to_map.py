@@ -1,5 +1,6 @@
 """From a value for each row of a labeled table back to maps."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,19 @@ def _blanks(table: Spectra, origin: Origin | None, images: Array) -> list[Spectr
     return [_blank(shape, None)] * (int(images.max()) + 1)
 
 
+def _check_once(pixels: Array, values: Array, n_pixels: int) -> None:
+    """Refuse different values for one pixel, of which a map would show only the last."""
+    last = np.empty(n_pixels, np.intp)
+    last[pixels] = rows = np.arange(len(pixels))
+    hidden = np.flatnonzero(last[pixels] != rows)
+    ours, theirs = values[hidden], values[last[pixels[hidden]]]
+    if ((ours != theirs) & ((ours == ours) | (theirs == theirs))).any():
+        raise ValueError(
+            "Some rows of X lie at the same pixel and have different values, as when the tables "
+            "of several images are joined. Make one table with labeled_pixels(images, maps)."
+        )
+
+
 def to_map(X: Cube, values: ArrayLike) -> Cube:
     """Put a value for each row of a labeled table back on its images.
 
@@ -86,9 +100,9 @@ def to_map(X: Cube, values: ArrayLike) -> Cube:
     images, frames = (
         0 * rows if (one := table.coord(name)) is None else one for name in ("image", "frame")
     )
-    given = Labels.of(
-        values if np.ma.isMaskedArray(values) else np.asarray(values), background=None
-    )
+    given = Labels.of(values, background=None)
+    # Rejected pixels are drawn, as they are for bare values.
+    given = replace(given, known=given.known | (given.values == given.legend.unknown))
     known = np.unique(origin.labels) if origin and origin.labels is not None else np.empty(0)
     own = Labels.of(known, background=None).are_classes and len(known)
     unknown = Legend.unknown_beside(known) if own else None
@@ -103,6 +117,7 @@ def to_map(X: Cube, values: ArrayLike) -> Cube:
         inside, plan = images == index, Plan(blank)
         shape = blank.n_frames, *blank.shape[-2:]
         pixels = np.ravel_multi_index((frames[inside], rows[inside], cols[inside]), shape)
+        _check_once(pixels, given.values[inside], blank.n_pixels)
         if are_labels:
             classes = known if as_labeled else given.classes
             rejects = as_labeled and unknown in given.classes.tolist()
