@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -36,8 +36,8 @@ from ._components import Components, components, rounding_floor, scatter_of
 from ._folds import Batch, at_most, gather, held_out_errors
 from ._splits import PLAIN_FOLDS, splits_of
 
-_MOST_WHOLE = 0.8
-_CONSTANT = 1e-11  # a target's deviation as a share of its mean; the mean is rounded by less
+_MOST_WHOLE = 0.8  # the largest share of the data so far that a batch may be held out with
+_CONSTANT = 1e-11  # a target whose deviation is a smaller share of its mean varies by rounding
 
 
 @kernel
@@ -61,6 +61,21 @@ class _SquaredLength(Stage):
         _sum_squares(block.values, less, out)
 
 
+def _check_order(spectra: Spectra, y: Any) -> None:
+    """Refuse lab values whose index lists the objects of X in another order than its rows."""
+    index = getattr(y, "index", None)
+    if not hasattr(index, "to_numpy") or not spectra.is_table:
+        return
+    if (objects := spectra.coord("object")) is None:
+        return
+    ours, theirs = objects.tolist(), list(cast("Any", index))
+    if theirs not in (ours, list(range(len(theirs)))) and set(theirs) == set(ours):
+        raise ValueError(
+            "The index of y lists the objects of X, but not as its rows do. Pass "
+            "y.loc[X.object.values] to match them by object, or y.to_numpy() to match by position."
+        )
+
+
 class BasePLS(MomentsEstimator, PixelTransformer):
     """Partial least squares on the moments of the spectra and their targets.
 
@@ -72,13 +87,7 @@ class BasePLS(MomentsEstimator, PixelTransformer):
     _small_algebra = True
     _solved: ClassVar[tuple[str, ...]] = (
         *("n_components_", "mean_", "coef_", "intercept_", "vip_", "score_variances_"),
-        *(
-            "x_weights_",
-            "x_rotations_",
-            "x_loadings_",
-            "y_loadings_",
-            "cv_rmse_",
-        ),
+        *("x_weights_", "x_rotations_", "x_loadings_", "y_loadings_", "cv_rmse_"),
     )
 
     def __init__(
@@ -166,6 +175,7 @@ class BasePLS(MomentsEstimator, PixelTransformer):
             The fitted estimator.
         """
         spectra = self._start(X, y)
+        _check_order(spectra, y)
         weights = self._weights(spectra, sample_weight)
         if weights is not None and not weights.any():
             raise ValueError("sample_weight is zero for all pixels; give some a positive weight.")
@@ -197,6 +207,7 @@ class BasePLS(MomentsEstimator, PixelTransformer):
                 f"partial_fit holds out whole batches, and cannot follow cv={self.cv!r:.60}; give "
                 "a number of folds or None, or use fit."
             )
+        _check_order(spectra, y)
         before, earlier = vars(self).get("moments_"), vars(self).get("classes_")
         target, batch = self._target(spectra, y, listed)
         batch = replace(batch, weights=weights)
@@ -260,8 +271,8 @@ class BasePLS(MomentsEstimator, PixelTransformer):
         if not folds:
             raise TooFewPixels(
                 f"{type(self).__name__} cannot validate itself, as no fold has valid pixels both "
-                "to test and to train on. Give two objects, groups or batches or more, or else a "
-                "number for n_components and cv=None."
+                f"to test and to train on; {moments.n_pixels} are valid in all. Give two objects, "
+                "groups or batches or more, or else a number for n_components and cv=None."
             )
         squares = np.array([fold["squares"][:found] for fold in folds])
         return squares, np.array([fold["count"] for fold in folds])

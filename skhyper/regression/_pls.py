@@ -21,6 +21,7 @@ from skhyper._core import (
     Spectra,
     Stage,
     check_number,
+    containers,
     valid_pixels,
 )
 
@@ -32,6 +33,14 @@ _NEAR_BEST = 1.02  # fewer components win where their error is within this facto
 _ROUNDING = 1e-12  # of a squared error, as a share of the target's variance
 _FAINT = 1e-6  # as a share of the variance of X; moments then give under ten correct digits
 _MOST_REFINED_VALUES = 2**21
+
+
+def _target_names(y: Any) -> list[str] | None:
+    """Return the columns of a DataFrame or the bands of a DataArray, if they are named."""
+    names = getattr(y, "columns", ())
+    if containers.is_dataarray(y) and "band" in y.dims:
+        names = y["band"].values.tolist()
+    return list(names) if len(names) and all(isinstance(one, str) for one in names) else None
 
 
 class _Limit(Stage):
@@ -85,11 +94,15 @@ class PLS(BasePLS, PixelRegressor):
         The variance of each score.
     y_shape_ : tuple
         The shape of one pixel's prediction: ``()`` or ``(n_targets,)``.
+    target_names_ : list of str or None
+        The columns of y, if they are named. They name the bands of a predicted DataArray.
 
     Notes
     -----
     Neither bands nor targets are scaled. Several targets share their components, which follow the
     targets of large variance, so give them like units or a model each.
+
+    Each fold costs the memory of one covariance matrix at most, or of two with a buffer.
 
     `partial_fit` holds out runs of whole batches, so let each hold whole objects or images. The
     first, and any with over four fifths of the data so far, is split as in `fit`, with no buffer.
@@ -111,13 +124,23 @@ class PLS(BasePLS, PixelRegressor):
 
     _solved = ("cv_freedom_",)
     y_shape_: tuple[int, ...]
+    target_names_: list[str] | None
 
     def __sklearn_tags__(self) -> Tags:
         tags: Tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
+    def _measurements(self, spectra: Spectra, y: Any) -> Floats:
+        if (names := _target_names(y)) and self.target_names_ not in (None, names):
+            raise ValueError(
+                f"y has the targets {names}, and the model {self.target_names_}; give the same "
+                "ones in the same order."
+            )
+        return super()._measurements(spectra, y)
+
     def _target(self, spectra: Spectra, y: Any, listed: Array) -> tuple[Floats, Batch]:
+        vars(self).setdefault("target_names_", _target_names(y))
         values = self._measurements(spectra, y)
         several = np.asarray(y).ndim > len(spectra.shape) if values.shape[1] == 1 else True
         shape = vars(self).setdefault("y_shape_", values.shape[1:] if several else ())
@@ -172,6 +195,12 @@ class PLS(BasePLS, PixelRegressor):
         stage = Affine(self.coef_.T, self.intercept_)
         return stage if self.y_shape_ else stage.bare()
 
+    def _add_to(self, plan: Plan, method: str, stage: Stage) -> None:
+        if method == "predict" and self.y_shape_ and self.target_names_:
+            plan.add(stage, Bands.of_scores(self.y_shape_[0], np.array(self.target_names_, object)))
+        else:
+            super()._add_to(plan, method, stage)
+
     def predict_interval(self, X: Cube, coverage: float = 0.95) -> tuple[Cube, Cube]:
         """Return limits that should hold the measured value, from the held-out errors.
 
@@ -190,9 +219,11 @@ class PLS(BasePLS, PixelRegressor):
         low, high : array-like of shape (...) or (..., n_targets)
             NaN for a missing pixel.
         """
-        check_number("coverage", coverage, 0, 1, above=True)
-        if coverage == 1:
-            raise ValueError("coverage=1 is invalid; choose a share below 1, such as 0.95.")
+        check_number("coverage", coverage, 0, above=True)
+        if coverage >= 1:
+            raise ValueError(
+                f"coverage={coverage} is invalid; choose a share below 1, such as 0.95."
+            )
         spectra, parts = self._open(X), [self._stage("predict"), self._stage("hotelling_t2")]
         if not hasattr(self, "cv_rmse_"):
             raise ValueError(
@@ -206,6 +237,6 @@ class PLS(BasePLS, PixelRegressor):
         for sign in (-1, 1):
             plan, limit = Plan(spectra), _Limit(sign * widths, self._n_samples)
             plan.add(Stage.beside(*filter(None, parts)))
-            plan.add(limit if self.y_shape_ else limit.bare(), Bands.of_scores(len(widths), None))
+            self._add_to(plan, "predict", limit if self.y_shape_ else limit.bare())
             limits.append(plan.run(spectra, "predict"))
         return limits[0], limits[1]

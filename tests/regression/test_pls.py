@@ -418,3 +418,29 @@ def test_bad_input_is_named_and_leaves_the_model_as_it_was():
         with pytest.raises(ValueError, match=message):
             call()
     assert_array_equal(model.predict(X), expected)
+
+
+def test_named_targets_name_the_maps_and_must_keep_their_order(tmp_path):
+    X, y = mixtures(n_targets=2)
+    lab, image = pd.DataFrame(y, columns=["oil", "protein"]), sh.as_spectra(X.reshape(9, 10, -1))
+    sh.save_model(tmp_path / "model.skh", sh.PLS(4, cv=5).fit(X, lab))
+    model, expected = sh.load_model(tmp_path / "model.skh"), stock(4).fit(X, y).predict(X)
+    maps = sh.predict_map(model, image)
+    assert_allclose(maps.sel(band="protein").values.ravel(), expected[:, 1], atol=1e-6)
+    assert model.predict_interval(image)[0].band.values.tolist() == ["oil", "protein"]
+    assert model.score(image, maps) == pytest.approx(1)
+    for method in (model.score, model.partial_fit):
+        with pytest.raises(ValueError, match="same order"):
+            method(X, lab[["protein", "oil"]])
+    assert model.fit(X, y).target_names_ is None
+
+
+def test_lab_values_by_object_are_not_matched_by_position():
+    X, y = mixtures()
+    means = sh.as_spectra(X, objects=np.arange(1, 91))
+    lab = pd.Series(y, range(1, 91)).sample(frac=1, random_state=0)
+    for method in (sh.PLS(4).fit, sh.PLS(4).partial_fit):
+        with pytest.raises(ValueError, match="match them by object"):
+            method(means, lab)
+    model = sh.PLS(4).fit(means, lab.loc[means.object.values])
+    assert_allclose(model.coef_, stock(4).fit(X, y).coef_, atol=1e-8)
