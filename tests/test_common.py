@@ -406,6 +406,7 @@ def test_a_band_that_is_missing_everywhere_is_named(estimator):
     ("given", "returned"),
     [("f4", "f4"), ("f8", "f8"), (">f4", "f4"), ("u2", "f4"), (">i2", "f4"), ("i4", "f8")],
 )
+@pytest.mark.filterwarnings("ignore:The target is .* other units")  # X is scaled, and it is not
 def test_types_are_kept_and_do_not_wrap(estimator, given, returned):
     X, y = scene()
     counts = (X * 30000).round()

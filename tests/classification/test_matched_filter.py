@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy.io import loadmat
 from sklearn.metrics import roc_auc_score
 
-from skhyper import MatchedFilter
+from skhyper import MatchedFilter, SkhyperWarning
 
 
 def test_it_equals_spy_on_muufl(data_dir):
@@ -50,3 +50,10 @@ def test_refusals():
     ]:
         with pytest.raises(ValueError, match=message):
             MatchedFilter(target).fit(X)
+
+
+@pytest.mark.parametrize(("of_target", "of_scene"), [(100, 1), (1, 100), (1, 10_000)])
+def test_a_target_in_other_units_draws_a_warning(data_dir, of_target, of_scene):
+    file = loadmat(data_dir / "muufl/target_detection.mat")
+    with pytest.warns(SkhyperWarning, match="other units"):
+        MatchedFilter(file["tgt_spectra"] * of_target).fit(file["hsi_sub"] * of_scene)
