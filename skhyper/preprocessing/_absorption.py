@@ -18,10 +18,13 @@ from skhyper._core import (
 from ._continuum import DARK, OnWindow, divide_by_hull
 
 _LOWEST_SHARE = 0.15  # of the depth; the logarithm of less would be mostly noise
-_MOST_GAIN = 1.15  # over the deepest band: what a feature 2.4 bands wide can hide between two
-# In half widths. Within the last, a Gaussian holds nine tenths of what tells its position.
+_MOST_GAIN = 1.15  # a feature 2.4 bands wide is at most this much deeper than its deepest band
+# How far the fits reach from the minimum, in half widths. More would add little precision.
 _REACHES = (0.0, 0.75, 1.5)
-_LEVEL_OF_UNIT_NOISE = 0.64 * 20**0.5  # the cut mean of a normal, times that of the differences
+_GOOD_FIT = 1.7  # the largest residual that noise explains, in its standard deviations
+# What `_noise` finds for noise of 1: third differences of it have the variance 20, and clipping
+# leaves their mean magnitude at about 0.64 standard deviations.
+_LEVEL_OF_UNIT_NOISE = 0.64 * 20**0.5
 
 
 @kernel
@@ -95,7 +98,7 @@ def _gaussian(
         return axis[deepest], np.inf, depth, 0.0
     top = (t0 - slope * s1 - curve * s2) / s0 + slope * x / 2
     variance = (c - 4 * x * b + 4 * x * x * a) / determinant
-    # Noise sharpens the deepest band, so its curvature counts only as far as the width allows.
+    # Noise makes the minimum look sharper than it is, so the feature's width caps the curvature.
     sharpness = min(-curve, np.log(2) * (spacing / half) ** 2)
     spread = np.sqrt(variance) * spacing / (2 * sharpness * depth)
     misfit = depth * np.sqrt(
@@ -119,7 +122,7 @@ def _minimum(
         found, spread, top, misfit = _gaussian(
             axis, ratios, deepest, position, half, half_widths * half, spacing
         )
-        if spread < np.inf and (misfit < 1.7 * noise or low <= found <= high):
+        if spread < np.inf and (misfit < _GOOD_FIT * noise or low <= found <= high):
             position, depth, leeway = found, top, 3 * noise * spread
             low, high = max(low, found - leeway), min(high, found + leeway)
     return position, depth

@@ -116,7 +116,8 @@ def _resampled(name: str, values: Floats, own: Bands, bands: Bands) -> Floats:
     if own.units != bands.units:
         raise ValueError(f"{name} is in {own.units} and X in {bands.units}; convert one.")
     known = np.isfinite(values)
-    own = own.flagged(known[known.any(axis=1)].all(axis=0))
+    has_values = np.asarray(known.any(axis=1))
+    own = own.flagged(np.asarray(known[has_values].all(axis=0)))
     axis, centers, covered = np.unique(own.axis[own.good]), bands.axis, np.zeros(bands.n, bool)
     if len(axis) > 1:
         low, high = _ends(axis)
@@ -128,7 +129,7 @@ def _resampled(name: str, values: Floats, own: Bands, bands: Bands) -> Floats:
         )
     target = bands.flagged(covered).label(np.zeros((1, bands.n)))
     table = BandResampler(target).fit_transform(own.label(np.where(known, values, 0))).values
-    return np.where(covered & known.any(axis=1)[:, None], table, np.nan)
+    return np.where(covered & has_values[:, None], table, np.nan)
 
 
 class BandResampler(PixelTransformer):

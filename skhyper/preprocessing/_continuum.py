@@ -35,8 +35,8 @@ def _bulge(axis: Floats, values: Floats, left: Any, band: Any, right: Any) -> An
 @kernel
 def _hull(axis: Floats, values: Floats, corners: Ints) -> int:
     """List the bands of the upper hull in `corners`, and return their number."""
-    # A corner is higher than all the bands to its left, or than all to its right. Listing those
-    # takes no branch, and leaves few bands for the monotone chain, which takes many.
+    # The monotone chain at the end is slow, as it branches on each band. So first list the bands
+    # that can be corners at all: those higher than all to their left, or than all to their right.
     n_bands, one = np.uintp(len(values)), np.uintp(1)
     n_left, highest = one, values[0]
     corners[0] = 0
@@ -52,7 +52,7 @@ def _hull(axis: Floats, values: Floats, corners: Ints) -> int:
     for k in range(n_bands - slot):
         corners[n_left + k] = corners[slot + one + k]
     n_listed = n_left + n_bands - slot
-    for _ in range(_SIEVES):  # nor is a band a corner that lies under the line between two others
+    for _ in range(_SIEVES):  # drop those under the line between their listed neighbors
         n, before = one, np.uintp(0)
         for k in range(one, n_listed - one):
             last, corners[n] = np.uintp(corners[k]), corners[k]

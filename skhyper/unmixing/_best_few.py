@@ -20,13 +20,13 @@ _NONE: Any = np.intp(-1)  # numba would compile each function again for a plain 
 
 
 class _Fit(NamedTuple):
-    gram: Floats  # the products of the library's spectra with each other ...
-    shifts: Floats  # ... to which a sum of 1 adds ``shifts[i] + shifts[j]``
+    gram: Floats  # the products of the library's spectra with each other
+    shifts: Floats  # a sum of 1 adds ``shifts[i] + shifts[j]`` to those; see `_restart`
     table: Floats
     active: Ints
     slopes: Floats  # each spectrum's product with the residual, and last the residual's square
     lengths: Floats  # the square of each spectrum's part outside the active ones
-    floors: Floats
+    floors: Floats  # a length below its floor is rounding error; last, the least useful gain
     amounts: Floats
     trial: Floats
 

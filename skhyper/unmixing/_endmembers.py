@@ -1,4 +1,4 @@
-"""Find endmembers among pixels: the corners of their simplex, corrected for what a corner is.
+"""Find endmembers among pixels: the corners of their simplex, then moved to the pure materials.
 
 In a real scene the most extreme pixel of a material is an outlier, so it gives way to the mean of
 the nearly pure ones. Where pixels are mixtures plus noise and nothing else, the corners are right
@@ -16,7 +16,9 @@ from ._simplex import enclosing_corners, shares_in
 _SKETCHED_PIXELS = 512
 _STARTS = 3
 _FEWEST_BANDS_FOR_SPIKES = 32  # with fewer, a material may well differ in one band alone
-_PURITY, _LEAST_PURITY, _COMMON_SHARE = 0.85, 0.7, 0.01
+_PURITY = 0.85  # the share of one material from which a pixel counts as pure
+_LEAST_PURITY = 0.7  # the same, for a common material with an outlier as its corner
+_COMMON_SHARE = 0.01  # of all pixels
 _NEIGHBORS = 20  # enough to tell a standard deviation within a sixth
 _SMALL_TARGET = 100  # pixels; in a larger square, those inside outnumber those on the edge
 _MOST_ROUNDS = 8
@@ -213,6 +215,7 @@ def find_endmembers(pixels: Floats, k: int, rng: np.random.Generator) -> Floats:
     noise = variances[min(2 * k + 3, len(variances) - 1)] if len(variances) > k + 3 else 0.0
     noise = max(noise, _ROUNDING * squares.mean())
     n_signals = np.count_nonzero(variances > 2 * noise)
+    # Shade scales a pixel toward black, the spectrum of zeros, which then lies among the signals.
     signals, black = points[:, :n_signals], -center @ axes[:, :n_signals]
     is_shaded = n_signals == k and center @ center - black @ black < 10 * noise
     if is_shaded:
