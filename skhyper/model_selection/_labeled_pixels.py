@@ -106,6 +106,11 @@ def _by_object(labels: Any, ids: Array | None) -> Labels:
 def _read(labels: Any, spectra: Spectra, ids: Array | None, background: Any) -> Labels:
     if isinstance(labels, Mapping) or type(labels).__name__ == "Series":
         return _by_object(labels, ids)
+    if ids is not None and hasattr(labels, "columns") and labels.shape != spectra.shape:
+        raise ValueError(
+            "labels is a table; pick its column of values and index that by object, as in "
+            "table.set_index('id')['protein']."
+        )
     if np.ndim(labels) == 0:
         labels, background = np.full(spectra.n_pixels, np.asarray(labels)), None
     return Labels.of(labels, spectra, background=background, name="labels", per_frame=True)
@@ -220,7 +225,7 @@ def labeled_pixels(
         image, labels, objects = [image], [labels], [objects]
     images, bands = open_images(list(image), "labeled_pixels")
     given = _opened(labels, list(image))
-    ids, scenes, sources = [], [], dict[Any, int]()
+    ids, scenes, sources = list[Any](), list[int](), dict[Any, int]()
     for spectra, one, own in zip(
         images, given, one_each(objects, len(images), "objects"), strict=True
     ):

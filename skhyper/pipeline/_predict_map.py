@@ -65,6 +65,8 @@ def predict_map(
     check_choice("method", method, METHODS)
     steps = steps_of(model)
     if not steps or not hasattr(steps[-1], method):
-        raise ValueError(f"{model!r} has no {method}; choose another method or model.")
+        offered = [name for name in METHODS if steps and hasattr(steps[-1], name)]
+        remedy = f"choose a method= of {offered}" if offered else "choose another model"
+        raise ValueError(f"{type(model).__name__} has no {method}; {remedy}.")
     check_choice("feed", feed, ("auto", "blocks", "table", "image"))
     return run(steps, method, X, Options(True, mask, fill, objects, feed))

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 
@@ -34,3 +35,12 @@ def test_one_value_for_each_object_gives_a_map_of_a_new_tray_without_foreign_mat
     assert np.isnan(found[~known]).all()
     assert np.isnan(found[known]).mean() < 0.03
     assert np.sqrt(np.nanmean((found - truth)[known] ** 2)) < 0.01  # the objects' means give 0.03
+
+
+def test_a_whole_lab_table_is_refused_with_a_remedy_that_works():
+    image, ids, _, lab = tray(0)
+    table = pd.DataFrame({"id": lab.index, "protein": lab.to_numpy()})[::-1]
+    with pytest.raises(ValueError, match=r"set_index\('id'\)\['protein'\]"):
+        sh.labeled_pixels(image, table, objects=ids)
+    X, y = sh.labeled_pixels(image, table.set_index("id")["protein"], objects=ids)
+    assert np.array_equal(y, lab.loc[X.object.values])
