@@ -81,6 +81,7 @@ def plot_abundances(
         set_plain_text(column[0].title, str(names[k]))
         artist = show(column[0], maps[..., index], image, vmin=0, vmax=top, interpolation="nearest")
         artist.set_cmap("viridis")
+        column[0].locator_params(axis="x", nbins=2)  # more map coordinates would overlap
         if unmixer is not None:
             curves = BandAxis(column[1], Bands(**unmixer.bands_in_))
             curves.line(unmixer.endmembers_[k], color=PALETTE[0], linewidth=1)
