@@ -13,6 +13,7 @@ from skhyper._core import Cube, check_choice, containers, warn
 
 from .._cube import naming
 from .._envi._pair import is_envi
+from .._gdal._legend import sidecar
 from .._open_cube import open_cube
 from ._classes import Classes, LabelMap, with_one_legend
 from ._coco import read_coco
@@ -47,12 +48,23 @@ def _load_json(path: Path) -> tuple[str, Any]:
     raise ValueError("it is neither LabelMe's JSON, nor COCO's, nor GeoJSON.")
 
 
+def _has_place(picture: Path) -> bool:
+    """Tell whether a world file, or GDAL's .aux.xml, puts a picture on a map."""
+    ending, aux = picture.suffix, sidecar(picture)
+    worlds = [ending[:2] + ending[-1] + "w", ending + "w", ".wld"]
+    if any(picture.with_suffix(one).is_file() for one in (*worlds, *map(str.upper, worlds))):
+        return True
+    return aux.is_file() and b"<GeoTransform>" in aux.read_bytes()
+
+
 def _open(source: Any) -> tuple[str, Any]:
     """Return the kind of a source, and what its reader takes."""
     if not isinstance(source, Path):
         return "raster" if containers.is_dataarray(source) else "vector", source
     suffix = source.suffix.lower()
     if suffix in _RASTERS or (suffix not in (*_TEXT, *_PICTURES, *_VECTORS) and is_envi(source)):
+        return "raster", open_cube(source)
+    if suffix in _PICTURES and _has_place(source):
         return "raster", open_cube(source)
     if not source.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(source))

@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
+from .._envi._header import Fields
+from .._envi._metadata import described
+
 if TYPE_CHECKING:
     from .._class_map import ClassMap
 
@@ -31,10 +34,11 @@ def _category_names(path: Path) -> list[str]:
         raise ValueError(f"{xml.name} is damaged ({error}); mend or delete it.") from None
 
 
-def read_legend(path: Path, file: Any) -> dict[str, Any] | None:
+def read_legend(path: Path, file: Any, header: Fields) -> dict[str, Any] | None:
     """Return the legend of a dataset as attributes; None if it declares no classes."""
     own = file.tags(ns=_DOMAIN).get("legend")
-    attrs: dict[str, Any] = json.loads(own or "{}")
+    listed: Fields = {key: header[key] for key in ("class names", "class lookup") if key in header}
+    attrs: dict[str, Any] = described(listed, {}, None)[1] | json.loads(own or "{}")
     if names := _category_names(path):
         attrs["class_names"] = names
     with contextlib.suppress(ValueError):  # it has no color table

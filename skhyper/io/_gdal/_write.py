@@ -1,6 +1,7 @@
 """Write an image or a label map as a GeoTIFF."""
 
 import os
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,9 @@ def _text(value: Any) -> str:
 
 def _describe(file: Any, content: Content) -> None:
     """Write the tags; those of the bands are the ones that GDAL makes of an ENVI header."""
-    tags = {str(key): _text(value) for key, value in content.attrs.items() if value is not None}
+    given = {key: value for key, value in content.attrs.items() if value is not None}
+    # GDAL ends the name of a tag at the first of these two signs.
+    tags = {re.sub("[=:]", "_", str(key)): _text(value) for key, value in given.items()}
     file.update_tags(**{key: tags[key] for key in tags if key not in ("bidx", "ns")})
     entries, bands = band_entries(content.bands), content.bands
     unit, names = entries.get("wavelength units"), entries.get("band names")

@@ -21,6 +21,7 @@ _INTERNAL = ("CLASS", "NAME", "DIMENSION_", "REFERENCE_LIST", "_Netcdf4", "_NC",
 _MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "u1"}
 # What the usual unmixing scenes call the size of an image that they store as (bands, pixels).
 _MATLAB_SIZES = [("nRow", "nCol"), ("lines", "cols")]
+_NETCDF_FILL = 9.969209968386869e36  # in floats that were never written, unless they name another
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,16 @@ def _attrs(given: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: value for key, value in attrs.items() if isinstance(value, str | int | float | list)
     }
+
+
+def _by_convention(dtype: np.dtype[Any], attrs: dict[str, Any], fill: Any) -> np.dtype[Any]:
+    """Return the type that a netCDF variable means, and make `attrs` say what is missing in it."""
+    if dtype.kind == "f" and fill == _NETCDF_FILL:
+        attrs.setdefault("_FillValue", _NETCDF_FILL)
+    if str(attrs.pop("_Unsigned", "")).lower() == "true" and dtype.kind == "i":
+        attrs |= {k: attrs[k] % 256**dtype.itemsize for k in {"_FillValue"} & {*attrs}}
+        return np.dtype(dtype.str.replace("i", "u"))
+    return dtype
 
 
 def _arranged(shape: tuple[int, ...], order: list[int | None]) -> tuple[Any, Any]:
@@ -138,13 +149,15 @@ def of_hdf5(path: Path, *, matlab: bool = False) -> tuple[Variables, dict[str, A
         elif isinstance(item, h5py.Dataset) and item.shape is not None and name[0] != "#":
             if str(plain(item.attrs.get("NAME"))).startswith("This is a netCDF dimension"):
                 return
-            shape, dtype, offset = item.shape, item.dtype, item.id.get_offset()
+            shape, attrs, offset = item.shape, _attrs(item.attrs), item.id.get_offset()
+            fill = float(item.fillvalue) if item.dtype.kind == "f" else None
+            dtype = _by_convention(item.dtype, attrs, fill)
             lazy: Any = partial(_Sliced, _fetch_hdf5, path, name, shape, dtype, item.chunks)
             if offset and item.id.get_storage_size() == item.nbytes:  # one plain run of values
                 lazy = partial(_mapped, path, shape, dtype, offset)
             dims = tuple(_dimension(item, axis) for axis in range(item.ndim))
             load = partial(_fetch_hdf5, path, name, ())
-            variable = Variable(shape, dtype, load, lazy, dims, _attrs(item.attrs))
+            variable = Variable(shape, dtype, load, lazy, dims, attrs)
             if plain(item.attrs.get("MATLAB_class")) != "char":
                 variables[name] = _reversed(variable) if matlab else variable
 
@@ -192,11 +205,7 @@ def of_classic_netcdf(path: Path) -> tuple[Variables, dict[str, Any]]:
         raise ValueError(f"it is truncated or damaged ({error}).") from None
     variables = {}
     for name, (shape, dtype, dims, attrs) in found.items():
-        if (
-            attrs.pop("_Unsigned", "") == "true" and dtype.kind == "i"
-        ):  # the format has no such type
-            dtype = np.dtype(f"u{dtype.itemsize}")
-            attrs |= {k: attrs[k] % 256**dtype.itemsize for k in {"_FillValue"} & {*attrs}}
+        dtype = _by_convention(dtype, attrs, _NETCDF_FILL)
         lazy = partial(_Sliced, _fetch_classic, path, name, shape, dtype, None)
         variables[name] = Variable(
             shape, dtype, partial(_fetch_classic, path, name, ()), lazy, dims, attrs

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from skhyper._core import Bands, Packing, Place, containers
+from skhyper._core import Array, Bands, Packing, Place, containers
 
 from .._cube import as_cube, band_coords, name_bands, naming
 from .._lazy import Chunks
@@ -57,15 +57,20 @@ def _choose(variables: Variables, wanted: str | None) -> str:
     else:
         found = [name for name, one in usable.items() if len(one.shape) > 2]
         found = [name for name in found if _base(name) in _NEON_CUBES] or found
+        found = [name for name in found if _n_long(usable[name]) == 3] or found
         planes = [name for name, one in usable.items() if _n_long(one) == 2]
         found = found or (planes if len(planes) == 1 else [])
         fault = f"it holds {'several cubes' if found else 'no cube of rows, columns and bands'}"
     if len(found) != 1:
-        listed = [f"{name!r} {variables[name].shape}" for name in found or usable or variables]
-        if not listed:
-            raise ValueError(
-                "it holds no numeric array; those in structures and cells are not read."
+        if deep := [name for name, one in variables.items() if _n_long(one) > 3 and not found]:
+            fault += (
+                f"; {deep[0]!r} has the shape {variables[deep[0]].shape}, so open it with xarray "
+                "or h5py and pick one image"
             )
+        images = found or [name for name, one in usable.items() if _n_long(one)]
+        listed = [f"{name!r} {variables[name].shape}" for name in images]
+        if not listed:
+            raise ValueError(f"{fault}. Arrays in MATLAB's structures and cells are not read.")
         more = f" and {len(listed) - _LISTED} more" if len(listed) > _LISTED else ""
         raise ValueError(f"{fault}. Pass as variable= one of: {', '.join(listed[:_LISTED])}{more}.")
     return found[0]
@@ -81,10 +86,19 @@ def _nearest(variables: Variables, name: str) -> Variables:
     return {_base(other): variables[other] for other in sorted(variables, key=closeness)}
 
 
+def _vector(variable: Variable) -> tuple[Array, dict[str, Any]]:
+    """Return the values and attributes of a coordinate, which may be packed like a cube."""
+    values, attrs = np.ravel(variable.load()), variable.attrs
+    if not {"scale_factor", "add_offset"}.isdisjoint(attrs):
+        decoded = xr.decode_cf(xr.Dataset({"v": ("n", values, attrs)}), decode_times=False).v
+        return decoded.values, decoded.attrs
+    return values, attrs
+
+
 def _along(others: Variables, dim: str | None, length: int) -> dict[str, Any]:
     """Return the values and attributes of the vectors that may lie along an axis."""
     return {
-        name: (np.ravel(one.load()), one.attrs)
+        name: _vector(one)
         for name, one in others.items()
         if one.shape and max(one.shape) == np.prod(one.shape) == length
         if dim is None or dim in one.dims or not any(one.dims)
@@ -99,6 +113,11 @@ def _order(cube: Variable, dims: list[Any], bands: dict[int, Bands]) -> list[int
     names = [dims[k] for k in axes]
     sketch = xr.DataArray(np.broadcast_to(0, [cube.shape[k] for k in axes]), dims=names)
     named = containers.band_dims(sketch)
+    if not named and len(coords) > 1 and coords[-1] != axes[-1]:
+        raise ValueError(
+            f"its wavelengths fit two axes of the shape {cube.shape}; load the array yourself, "
+            "and pass it to as_spectra with the bands last."
+        )
     band = named[0] if named else dims[coords[-1]] if coords else None
     if band is not None:
         sketch = sketch.rename({band: "band"}) if "band" not in names else sketch
@@ -121,15 +140,20 @@ def _place(cube: Variable, others: Variables, grid: list[tuple[Any, int]]) -> Pl
             return Place.of_map_info(info, f"EPSG:{plain(np.asarray(others['EPSG Code'].load()))}")
         return place
     coords: dict[str, Any] = {
-        dim: (dim, np.asarray(others[dim].load()), others[dim].attrs)
+        dim: (dim, *_vector(others[dim]))
         for dim, length in grid
         if dim in others and others[dim].shape == (length,)
     }
+    units = [str(attrs.get("units")).lower() for *_, attrs in coords.values()]
     mapping = str(cube.attrs.get("grid_mapping", "spatial_ref")).partition(":")[0]
     if mapping in others:
         coords["spatial_ref"] = (), 0, others[mapping].attrs
     sketch = xr.DataArray(np.broadcast_to(0, [n for _, n in grid]), coords, [d for d, _ in grid])
-    return Place.of(sketch)
+    place = Place.of(sketch)
+    in_km = all(unit.startswith(("km", "kilomet")) for unit in units)
+    if place and place.crs and units and in_km and "kilomet" not in place.crs.lower():
+        return Place.at(np.multiply(place.transform, 1000), place.crs)
+    return place
 
 
 def _spectral(bands: Bands, group: dict[str, Any], units: str | None) -> dict[str, Any]:
@@ -142,7 +166,12 @@ def _spectral(bands: Bands, group: dict[str, Any], units: str | None) -> dict[st
             outside = (centers < window[0]) | (centers > window[1])
             good = outside if good is None else good & outside
     stated = attrs.get("units", attrs.get("Units"))
-    coords = band_coords(centers, stated, units, bands.coord("fwhm"), good)
+    fwhm, own = bands.coords.get("fwhm", (None, {}))
+    length, factor = Bands.unit(str(own.get("units", "")))
+    differs = length == "nm" and factor != Bands.unit(str(stated or ""))[1]
+    coords = band_coords(centers, stated, units, fwhm, good)
+    if differs and "wavelength" in coords and coords["wavelength"][2]["units"] == "nm":
+        coords["fwhm"] = "band", np.asarray(fwhm, float) * factor, {"units": "nm"}
     for name in _NAME_LISTS:
         if name in bands.coords and bands.coords[name][0].dtype.kind in "OSU":
             name_bands(coords, [str(plain(one)) for one in bands.coords[name][0]])

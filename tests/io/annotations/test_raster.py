@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.io import savemat
 
 import skhyper as sh
@@ -114,3 +115,15 @@ def test_real_rasters_read_as_rasterio_reads_them(data_dir):
     with rasterio.open(path) as file:
         np.testing.assert_array_equal(labels, file.read(1)[2:, 3:])
     assert labels.class_names[1].startswith("Azurite")
+
+
+@pytest.mark.parametrize("ending", [".pgw", ".wld", ".png.aux.xml"])
+def test_a_picture_with_a_place_is_laid_on_the_image_by_it(placed, tmp_path, ending):
+    values = np.random.default_rng(0).integers(1, 4, (20, 30), "u1")
+    Image.fromarray(values).save(tmp_path / "a.png")
+    world = "10\n0\n0\n-10\n370055\n5799995\n"
+    aux = "<PAMDataset><GeoTransform>370050, 10, 0, 5800000, 0, -10</GeoTransform></PAMDataset>"
+    (tmp_path / f"a{ending}").write_text(aux if ending.endswith("xml") else world)
+    X, y = sh.labeled_pixels(placed(), tmp_path / "a.png")
+    np.testing.assert_array_equal(y, values[:, :25].ravel())
+    assert X.col.min() == 5

@@ -9,6 +9,7 @@ import rasterio
 import rasterio.shutil
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 import skhyper as sh
 from skhyper.io import _tiled
@@ -211,3 +212,88 @@ def test_a_changed_file_is_an_error(tmp_path):
     by_gdal(tmp_path / "a.tif", COUNTS[:20])
     with pytest.raises(OSError, match="has changed"):
         X.load()
+
+
+def pages(path, images, **options):
+    first, *others = (Image.fromarray(image.astype("u2")) for image in images)
+    first.save(path, save_all=True, append_images=others, **options)
+    return path
+
+
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+def test_the_pages_of_a_tiff_are_its_bands(tmp_path, compression):
+    cube = np.dstack([COUNTS, COUNTS + 1])  # so that page 10 must follow page 9
+    path = pages(tmp_path / "a.tif", np.moveaxis(cube, -1, 0), compression=compression)
+    assert_array_equal(sh.open_cube(path), cube)
+    assert_array_equal(sh.open_cube(path)[3:40:2, 5, [7, 2]], COUNTS[3:40:2, 5, [7, 2]])
+    assert_array_equal(sh.open_cube(path, variable="3"), COUNTS[..., 2:3])
+
+
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+@pytest.mark.parametrize("share", [0.15, 0.5, 0.98])
+def test_a_tiff_that_has_lost_pages_is_refused(tmp_path, compression, share):
+    path = pages(tmp_path / "a.tif", np.moveaxis(COUNTS, -1, 0), compression=compression)
+    os.truncate(path, int(share * path.stat().st_size))
+    with pytest.raises((ValueError, OSError), match="truncated"):
+        sh.open_cube(path).load()
+
+
+def test_a_preview_is_no_band_and_unlike_pages_need_a_choice(tmp_path):
+    whole, small = COUNTS[..., 0], COUNTS[::4, ::4, 0]
+    assert_array_equal(sh.open_cube(pages(tmp_path / "a.tif", [whole, small]))[..., 0], whole)
+    with pytest.raises(ValueError, match=r"2 pages .* variable='1'"):
+        sh.open_cube(pages(tmp_path / "b.tif", [small, whole]))
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"wavelength": 2.2, "fwhm": 0.01, "wavelength_units": "Micrometers"},
+        {"wavelength": "2.2 um", "fwhm": "0.01 um"},
+        {"wavelength": "2200nm", "fwhm": 10},
+    ],
+)
+def test_each_band_has_its_own_unit(tmp_path, last):
+    def edit(file):
+        file.update_tags(1, wavelength=450, fwhm=5, wavelength_units="nm")
+        file.update_tags(2, **last)
+
+    X = sh.open_cube(by_gdal(tmp_path / "a.tif", COUNTS[..., :2], edit))
+    assert (X.wavelength.values.tolist(), X.fwhm.values.tolist()) == ([450, 2200], [5, 10])
+
+
+def test_a_stack_of_files_with_their_own_types_and_no_data(tmp_path):
+    by_gdal(tmp_path / "a.tif", COUNTS % 7)
+    bands = "".join(
+        f'<VRTRasterBand dataType="{kind}" band="{k}"><NoDataValue>{k}</NoDataValue><SimpleSource>'
+        f'<SourceFilename relativeToVRT="1">a.tif</SourceFilename><SourceBand>{k}</SourceBand>'
+        "</SimpleSource></VRTRasterBand>"
+        for k, kind in enumerate(["Byte", "Int16"], 1)
+    )
+    path = tmp_path / "a.vrt"
+    path.write_text(f'<VRTDataset rasterXSize="70" rasterYSize="50">{bands}</VRTDataset>')
+    stored = COUNTS[..., :2] % 7
+    assert_array_equal(sh.open_cube(path), np.where(stored == [1, 2], np.nan, stored))
+
+
+def test_a_mask_hides_labels_that_have_a_color_table(tmp_path):
+    shown, values = COUNTS[..., 1] > 500, (COUNTS[..., :1] % 2 + 1).astype("u1")
+
+    def edit(file):
+        file.write_colormap(1, {1: (255, 0, 0), 2: (0, 255, 0)})
+        file.write_mask(shown)
+
+    path, cube = by_gdal(tmp_path / "a.tif", values, edit), by_gdal(tmp_path / "b.tif")
+    assert_array_equal(sh.labeled_pixels(sh.open_cube(cube), path)[1], values[shown, 0])
+
+
+def test_classes_and_notes_of_a_header_beside_the_tiff_survive_a_rewrite(tmp_path):
+    path = by_gdal(tmp_path / "a.tif", (COUNTS[..., :1] % 2).astype("u1"))
+    path.with_suffix(".hdr").write_text(
+        "ENVI\nsamples = 70\nlines = 50\nbands = 1\nfile type = TIFF\nsensor type = FX10\n"
+        "class names = {Unclassified, oak}\nclass lookup = {0, 0, 0, 0, 255, 0}\n"
+    )
+    sh.write_geotiff(path, sh.open_cube(path).assign_attrs({"dc:title": "a=b"}))
+    X = sh.open_cube(path)
+    assert (X.class_names, X.class_colors[1]) == (["Unclassified", "oak"], "#00ff00")
+    assert (X.sensor_type, X.dc_title) == ("FX10", "a=b")

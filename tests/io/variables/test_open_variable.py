@@ -223,3 +223,53 @@ def test_what_cannot_be_orthorectified(emit, tmp_path):
     hdf5(tmp_path / "a.h5")
     with pytest.raises(ValueError, match="lacks EMIT's location"):
         sh.orthorectify(CUBE, tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])
+@pytest.mark.parametrize("packed", [False, True])
+def test_unwritten_unsigned_and_packed_values_as_netcdf_reads_them(tmp_path, form, packed):
+    with netCDF4.Dataset(path := tmp_path / "a.nc", "w", format=form) as file:
+        for name, length in zip(("y", "x", "wavelength"), CUBE.shape, strict=True):
+            file.createDimension(name, length)
+            axis = file.createVariable(name, "i2", name)
+            axis.setncatts({"scale_factor": 0.5, "add_offset": 400.0})
+            axis[:] = 400 + 50 * np.arange(length)
+        cube = file.createVariable("cube", "i2" if packed else "f4", ("y", "x", "wavelength"))
+        if packed:
+            cube[:] = -CUBE
+            cube._Unsigned = "true"
+        else:
+            cube[1:] = CUBE[1:]
+    X = sh.open_cube(path)
+    with netCDF4.Dataset(path) as file:
+        assert_array_equal(X, file["cube"][:].astype("f4").filled(np.nan))
+        for ours, theirs in {"row": "y", "col": "x", "wavelength": "wavelength"}.items():
+            assert_array_equal(X[ours], file[theirs][:])
+
+
+def test_widths_and_map_axes_have_their_own_units_and_a_mask_is_no_cube(tmp_path):
+    coords = {
+        "y": ("y", 4000 - np.arange(30.0), {"units": "km"}),
+        "x": ("x", 500 + np.arange(20.0), {"units": "km"}),
+        "wavelength": ("band", WAVELENGTHS, {"units": "nm"}),
+        "fwhm": ("band", np.full(7, 0.005), {"units": "um"}),
+    }
+    arrays = {"cube": (("y", "x", "band"), CUBE), "mask": (("time", "y", "x"), CUBE[None, ..., 0])}
+    xr.Dataset(arrays, coords).rio.write_crs(32633).to_netcdf(tmp_path / "a.nc")
+    X = sh.open_cube(tmp_path / "a.nc")
+    assert_allclose(X.fwhm, 5)
+    assert_allclose(X.rio.transform()[:6], (1000, 0, 499_500, 0, -1000, 4_000_500))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"a": np.ones((7, 7, 20)), "wl": WAVELENGTHS}, "fit two axes"),
+        ({"a": np.ones((2, 3, 4, 7))}, r"\(2, 3, 4, 7\), so open it with xarray"),
+        ({"a": {"cube": CUBE}, "n": 3}, "structures and cells are not read"),
+    ],
+)
+def test_arrays_that_are_not_plainly_a_cube_are_refused(tmp_path, arrays, message):
+    savemat(tmp_path / "a.mat", arrays)
+    with pytest.raises(ValueError, match=message):
+        sh.open_cube(tmp_path / "a.mat")
