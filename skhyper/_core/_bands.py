@@ -29,7 +29,7 @@ NAMES = {
 BAND_DIMS = ("band", "bands", *NAMES["wavelength"], "channel", "channels", "spectral")
 _GAP = 5  # a step of more than this many median steps
 # Covers float32 storage and headers that print two decimals, and is far below any band width.
-_SAME_WAVELENGTH = 2e-5
+SAME_WAVELENGTH = 2e-5
 
 
 def per_band(value: Any, n_bands: int, coords: Coords) -> Floats | None:
@@ -165,9 +165,10 @@ class Bands:
         if "wavelength" not in coords and isinstance(names := attrs.get("long_name"), tuple):
             if (left := per_band(range(len(names)), n, coords)) is not None:  # rioxarray's names
                 coords.setdefault("band_name", (np.array(names, str)[left.astype(np.intp)], {}))
-        if "wavelength" in coords and "wavelength_units" in attrs:
+        stated = attrs.get("wavelength_units", attrs.get("wavelength units"))
+        if "wavelength" in coords and stated is not None:
             centers, own = coords["wavelength"]
-            coords["wavelength"] = centers, {"units": attrs["wavelength_units"]} | own
+            coords["wavelength"] = centers, {"units": stated} | own
         return cls(n, coords, dim=dim)
 
     @staticmethod
@@ -314,7 +315,7 @@ class Bands:
         stated = all(bands.coords["wavelength"][1].get("units") for bands in (self, other))
         if stated and self.units != other.units:
             return f"{self.units} against {other.units}"
-        differs = np.abs(ours - theirs) > _SAME_WAVELENGTH * np.abs(theirs)
+        differs = np.abs(ours - theirs) > SAME_WAVELENGTH * np.abs(theirs)
         if not differs.any():
             return None
         first = int(differs.argmax())

@@ -14,7 +14,11 @@ from ._units import WAVENUMBERS, are_positions, parse_unit
 # A minus belongs to the number only at the start; in "band-3" it is a dash.
 _LABEL = re.compile(r"(|\D+?)((?:^-)?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)(\D*|\s*[(\[]?\D+1[)\]]?)")
 _IN_NAME = re.compile(r"(\d+(?:\.\d+)?)[ _]?(nm|nanometers?|[uµμ]m|micrometers?)\b", re.IGNORECASE)
-_COUNTING = re.compile(r"(|x|v|b|band|ch|channel)[ _.-]?", re.IGNORECASE)
+_COUNTING = re.compile(
+    r"(|x|v|b|band|ch|channel|r|refl\w*|abs\w*|spec\w*|spc|nir|w|wl|wave\w*)[ _.-]?", re.IGNORECASE
+)
+# Programs that allow no dot in a name write 900.5 as x900_5.
+_UNDERSCORE = re.compile(r"^([xX_]\d{3,})_(\d+)$")
 _UNNAMED = re.compile(r"Unnamed: \d+|_duplicated_\d+|")  # pandas' and polars' for an empty cell
 
 
@@ -26,10 +30,17 @@ def _pattern(prefix: str, suffix: str) -> tuple[str, str | None]:
     return prefix + suffix, None
 
 
+def _plain(label: Any) -> str:
+    """Return a label with one number: "900 nm" for "Band 3 (900 nm)", and "x900.5" for "x900_5"."""
+    text = _UNDERSCORE.sub(r"\1.\2", str(label).strip())
+    named = None if _LABEL.fullmatch(text) else _IN_NAME.findall(text)
+    return " ".join(named[0]) if named and len(named) == 1 and "__" not in text else text
+
+
 @functools.lru_cache(maxsize=16)
 def _parse(labels: tuple[Any, ...]) -> tuple[Floats | None, str | None, list[Any]]:
     """Return the numbers of the commonest pattern, their unit, and the labels that differ."""
-    found = [_LABEL.fullmatch(str(label).strip()) for label in labels]
+    found = [_LABEL.fullmatch(_plain(label)) for label in labels]
     patterns = [_pattern(match[1], match[3]) if match else None for match in found]
     commonest = Counter(filter(None, patterns)).most_common(1)
     (prefix, unit), count = commonest[0] if commonest else (("", None), 0)

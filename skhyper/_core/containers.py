@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._bands import BAND_DIMS, NAMES, Bands
+from ._bands import BAND_DIMS, NAMES, SAME_WAVELENGTH, Bands, Coords
 from ._columns import check_columns
 from ._types import Array, Cube
 from ._values import Packing
@@ -23,12 +23,15 @@ GRID_AXES: dict[Any, int] = {
     "frame": 0,
     **dict.fromkeys(("row", "y", "lat", "latitude", "line", "downtrack", "number_of_lines"), 1),
     **dict.fromkeys(("col", "x", "lon", "longitude", "sample", "crosstrack", "pixels_per_line"), 2),
+    **dict.fromkeys(("rows", "lines", "northing", "height"), 1),
+    **dict.fromkeys(("cols", "column", "columns", "samples", "easting", "width"), 2),
 }
 # These describe the input's values, and would be false of anything computed from them.
 VALUE_ATTRS = frozenset(
     (
         *("class_colors", "class_names", "fill", "unknown", "long_name", "units", "valid_range"),
         *("default_bands", "default_stretch", "z_plot_range", "valid_min", "valid_max"),
+        *("flag_values", "flag_meanings"),
     )
 )
 # These have an entry for each band, as rioxarray leaves them, and would be false of other bands.
@@ -85,11 +88,15 @@ def is_dask(X: object) -> bool:
 def band_dims(X: "xr.DataArray") -> list[Any]:
     """Return the dimensions that their name or a coordinate marks as bands, the likeliest first."""
     named = {str(dim).lower(): dim for dim in X.dims}
-    return [named[name] for name in BAND_DIMS if name in named] or [
-        coord.dims[0]
-        for name, coord in X.coords.variables.items()
-        if str(name).lower() in NAMES["wavelength"] and coord.ndim == 1
-    ]
+    return (
+        [named[name] for name in BAND_DIMS if name in named]
+        or [
+            coord.dims[0]
+            for name, coord in X.coords.variables.items()
+            if str(name).lower() in NAMES["wavelength"] and coord.ndim == 1
+        ]
+        or [dim for name, dim in named.items() if name.endswith(("_band", "_bands"))]
+    )
 
 
 def ordered_dims(X: "xr.DataArray") -> tuple[Any, ...]:
@@ -169,16 +176,34 @@ def check_frame(X: Cube) -> None:
         check_columns(np.asarray(X.columns), getattr(X, "index", None))
 
 
+def _band_coords(X: "xr.DataArray", band: Any) -> Coords:
+    """Return the coordinates on the band axis, also those that differ between joined images."""
+    coords: dict[Any, Any] = {}
+    for name, coord in X.coords.variables.items():
+        if coord.dims == (band,):
+            coords[name] = coord.values, dict(coord.attrs)
+        elif band in coord.dims:
+            word, others = str(name).lower(), [dim for dim in coord.dims if dim != band]
+            # Centers that vary across the image are a detector's smile, and no joined axes.
+            is_axis = word in NAMES["wavelength"] and not any(map(GRID_AXES.get, others))
+            if is_axis or word in NAMES["good_band"]:
+                rows = coord.transpose(*others, band).values.reshape(-1, X.sizes[band])
+                if is_axis and not np.allclose(rows, rows[0], SAME_WAVELENGTH, 0):
+                    raise ValueError(
+                        f"The wavelengths of X differ along {others[0]!r}; bring the parts onto "
+                        "the same ones with BandResampler before you join them."
+                    )
+                values = rows[0] if is_axis else np.nan_to_num(rows).all(axis=0)
+                coords[name] = values, dict(coord.attrs)
+    return coords
+
+
 def unpack(X: Cube) -> tuple[Any, Bands]:
     """Return the values of X with bands last, without reading lazy ones, and its bands."""
     if is_dataarray(X):
         dims = ordered_dims(X)
         variable = X.variable if dims == X.dims else X.variable.transpose(*dims)
-        coords = {
-            name: (coord.values, dict(coord.attrs))
-            for name, coord in X.coords.variables.items()
-            if coord.dims == dims[-1:]
-        }
+        coords = _band_coords(X, dims[-1])
         if variable.chunks is not None:
             data = variable.data
         else:  # xarray has no public way to ask whether `.data` would read a whole file

@@ -143,3 +143,39 @@ def test_named_bands_in_another_order_are_refused(named_by):
     ):
         with pytest.raises(ValueError, match=r"nir.*order"):
             call()
+
+
+@pytest.mark.parametrize("form", ["Band {k} ({w}.5 nm)", "b{k}_{w}.5nm", "x{w}_5", "refl_{k}"])
+def test_labels_with_a_number_beside_the_wavelength_or_none(form):
+    centers = np.arange(900, 1000, 10)
+    labels = [form.format(k=k, w=w) for k, w in enumerate(centers, 1)]
+    frame = pd.DataFrame([centers / 1000], columns=labels)
+    found = sh.SNV().fit(frame).wavelengths_
+    assert_array_equal(found, centers + 0.5 if "{w}" in form else None)
+    with pytest.raises(ValueError, match="fat"):
+        sh.SNV().fit(frame.assign(fat=1.0))
+
+
+@pytest.mark.parametrize(
+    "grid", [("northing", "easting"), ("lines", "samples"), ("rows", "cols"), ("height", "width")]
+)
+def test_an_axis_of_the_image_is_never_taken_for_the_bands(grid):
+    with pytest.raises(ValueError, match="band"):
+        sh.SNV().fit(xr.DataArray(np.ones((3, 4, 5)), dims=("k", *grid)))
+    image = xr.DataArray(np.ones((3, 4, 5)), dims=("number_of_bands", *grid))
+    assert sh.as_spectra(image).shape == (4, 5, 3)
+
+
+@pytest.mark.parametrize("dim", ["frame", "pixel"])
+def test_concatenated_images_keep_every_flag_and_need_the_same_wavelengths(dim):
+    values = np.random.default_rng(0).random((3, 4, 6) if dim == "frame" else (4, 6))
+    part = sh.as_spectra(values, wavelengths=np.arange(500.0, 560, 10))
+    parts = [part.assign_coords(good_band=("band", np.arange(6) != bad)) for bad in (1, 4)]
+    options = {"coords": "different", "compat": "equals"}
+    joined, good = xr.concat(parts, dim, **options), [0, 2, 3, 5]
+    out = sh.SNV().fit_transform(joined)
+    assert_allclose(out[..., good], sh.SNV().fit_transform(joined.values[..., good]))
+    assert sh.BandSelector().fit_transform(out).wavelength.values.tolist() == [500, 520, 530, 550]
+    shifted = part.assign_coords(wavelength=part.wavelength + 5)
+    with pytest.raises(ValueError, match="BandResampler"):
+        sh.SNV().fit(xr.concat([part, shifted], dim, **options))
