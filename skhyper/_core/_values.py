@@ -13,12 +13,20 @@ from ._bands import Bands, per_band
 from ._types import Array, Bools, Floats, Ints
 
 # The names of GDAL (through rioxarray), CF, ENVI and NEON; the first that says anything counts.
-_GAINS = ("scales", "scale_factor", "data_gain_values", "data_reflectance_gain_values")
-_OFFSETS = ("offsets", "add_offset", "data_offset_values", "data_reflectance_offset_values")
-_DIVISORS = ("reflectance_scale_factor", "Scale_Factor")
+# ENVI's own have spaces, which Spectral Python keeps.
+_GAINS = (
+    *("scales", "scale_factor", "data_gain_values", "data gain values"),
+    *("data_reflectance_gain_values", "data reflectance gain values"),
+)
+_OFFSETS = (
+    *("offsets", "add_offset", "data_offset_values", "data offset values"),
+    *("data_reflectance_offset_values", "data reflectance offset values"),
+)
+_DIVISORS = ("reflectance_scale_factor", "reflectance scale factor", "Scale_Factor")
 _NO_DATA = (
     *("_FillValue", "missing_value", "fill_value", "nodata", "nodatavals"),
-    *("data_ignore_value", "Data_Ignore_Value"),
+    *("data_ignore_value", "data ignore value", "Data_Ignore_Value"),
+    *("FillValue", "NoData", "no_data", "nodata_value", "NODATA_value"),
 )
 _CEILINGS = ("ceiling", "saturation", "saturation_value", "saturation_level")
 _BIT_DEPTHS = ("bit_depth", "bitdepth", "bits_per_pixel")
@@ -52,6 +60,9 @@ class Packing:
         No-data values that are possible readings too, such as 0. They mark a pixel only where all
         its good bands hold them.
     good : ndarray of bool of shape (n_bands,)
+    border : float or None
+        Where the bands differ in their scales or offsets, a border fill is even only as it is
+        stored. This is then the highest such value.
     """
 
     KEYS: ClassVar[frozenset[str]] = frozenset((*_GAINS, *_OFFSETS, *_DIVISORS, *_NO_DATA))
@@ -65,6 +76,7 @@ class Packing:
     no_data: tuple[float, ...]
     no_pixel: tuple[float, ...]
     good: Bools
+    border: float | None = None
 
     dtype_for = staticmethod(working_dtype)
 
@@ -120,7 +132,7 @@ class Packing:
 
         gains, divisor = first(_GAINS, 1.0), float(first(_DIVISORS, 1.0)[0])
         # ENVI's two pairs lead to radiance and to reflectance, and must not be mixed.
-        offsets = first(_OFFSETS[:3] if set(said) & set(_GAINS[:3]) else _OFFSETS, 0.0)
+        offsets = first(_OFFSETS[:4] if set(said) & set(_GAINS[:4]) else _OFFSETS, 0.0)
         if divisor <= 0:
             raise ValueError(f"The reflectance scale factor is {divisor:g}; make it positive.")
         if (np.abs(gains * divisor - 1) < 1e-6).all():  # one scale, under two names
@@ -140,7 +152,16 @@ class Packing:
             return None
         readings = tuple(value for value in marks if -1 < value < 9999)
         others = tuple(value for value in marks if value not in readings)
-        return cls(gains, offsets, divisor, others, readings, bands.good)
+        border, told = None, border_bands(bands.good)
+        if told is not None and (np.ptp(gains[told]) or np.ptp(offsets[told])):
+            border = 0.0 if offsets.any() else -1.0  # with no offset, 0 stays even
+        return cls(gains, offsets, divisor, others, readings, bands.good, border)
+
+    @property
+    def _even(self) -> list[tuple[float, float]]:
+        """The ranges of the stored values that mark a pixel where all its good bands hold one."""
+        ranges = [(value, value) for value in self.no_pixel if self.good.any()]
+        return ranges if self.border is None else [*ranges, (-math.inf, self.border)]
 
     @property
     def scales(self) -> bool:
@@ -201,23 +222,32 @@ class Packing:
         unpack_cube(source, axes.index(2), gains, offsets, first, out.transpose(axes))
         for low, high, *_ in others:
             out[(stored >= low) & (stored <= high)] = np.nan
-        for value in self.no_pixel if self.good.any() else ():
-            out[self._holding(value, stored, bands, read)] = np.nan
+        for ends in self._even:
+            out[self._holding(*ends, stored, bands, read)] = np.nan
 
-    def _holding(self, value: float, stored: Array, bands: Any, read: Any) -> tuple[Ints, ...]:
-        """Return the pixels with `value` in every good band, looking at as few as will tell."""
+    def _holding(
+        self, low: float, high: float, stored: Array, bands: Any, read: Any
+    ) -> tuple[Ints, ...]:
+        """Return the pixels with one such value in every good band, reading as few as will tell."""
+
+        def within(values: Array) -> Bools:
+            return np.asarray(values == high if low == high else values <= high)
+
+        def even(table: Array) -> Bools:
+            return np.asarray((within(table) & (table == table[:, :1])).all(axis=1))
+
         good = np.flatnonzero(self.good[bands])
         one = (
-            stored[..., good[len(good) // 2]] == value
+            within(stored[..., good[len(good) // 2]])
             if len(good)
             else np.ones(stored.shape[:2], bool)
         )
         pixels = np.unravel_index(np.flatnonzero(one), one.shape)
         if len(pixels[0]):
-            still = (stored[pixels][:, good] == value).all(axis=1)
+            still = even(stored[pixels][:, good])
             is_whole = isinstance(bands, slice) and len(good) == self.good.sum()
             if still.any() and not is_whole:
-                still = (read(slice(None))[pixels][:, self.good] == value).all(axis=1)
+                still = even(read(slice(None))[pixels][:, self.good])
             pixels = pixels[0][still], pixels[1][still]
         return pixels
 
@@ -226,8 +256,8 @@ class Packing:
         from ._decode import even_pixels, unpack_table
 
         kind, good = table.dtype.type, np.flatnonzero(self.good)
-        for value in self.no_pixel if len(good) else ():
-            table[even_pixels(table, good, float(kind(value)), float(kind(value)))] = np.nan
+        for low, high in self._even:
+            table[even_pixels(table, good, float(kind(low)), float(kind(high)))] = np.nan
         first, *others = self._rules(kind)
         for low, high, *_ in others:
             table[(table >= low) & (table <= high)] = np.nan

@@ -157,3 +157,23 @@ def test_a_label_column_under_a_placeholder_number_is_named():
     for call in (sh.SNV().fit, sh.as_spectra):
         with pytest.warns(sh.SkhyperWarning, match=r"columns \['99'\]"):
             call(frame)
+
+
+def test_the_names_of_envi_count_with_their_spaces():
+    header = {"reflectance scale factor": "10000", "data ignore value": "32767"}
+    image = sh.as_spectra(np.array([[[5000, 2500], [32767, 32767]]], "i2")).assign_attrs(header)
+    out = sh.BandSelector().fit_transform(image)
+    np.testing.assert_array_equal(out, [[[0.5, 0.25], [np.nan, np.nan]]])
+    assert not header.keys() & out.attrs.keys()
+
+
+@pytest.mark.parametrize(("fill", "key"), [(-50, "data_gain_values"), (0, "data_offset_values")])
+def test_a_border_is_missing_where_each_band_has_its_own_scale(tmp_path, fill, key):
+    counts = np.random.default_rng(0).integers(100, 4000, (4, 5, 9), dtype=np.int16)
+    counts[0], counts[1, 0, 1:] = fill, fill
+    image = sh.as_spectra(counts).assign_attrs({key: np.linspace(1, 2, 9)})
+    sh.write_envi(tmp_path / "a.hdr", image)
+    opened = sh.read_envi(tmp_path / "a.hdr")
+    for values in (sh.SNV().fit_transform(image), opened, opened[..., 2:4]):
+        assert np.isnan(values[0]).all()
+        assert np.isfinite(values[1:]).all()
