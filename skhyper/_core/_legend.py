@@ -93,6 +93,10 @@ class Legend:
         """Return the legend in some attributes, or in those of a map."""
         attrs = source if isinstance(source, Mapping) else getattr(source, "attrs", {})
         names = _by_label("class_names", attrs.get("class_names"))
+        if "class_names" not in attrs and "flag_meanings" in attrs:  # CF's legend
+            flags = np.ravel(attrs.get("flag_values", ())).tolist()
+            meanings = str(attrs["flag_meanings"]).split()
+            names = dict(zip(flags, meanings, strict=True)) if len(flags) == len(meanings) else {}
         names = {label: str(name) for label, name in names.items()}
         colors = _as_hex(_by_label("class_colors", attrs.get("class_colors")))
         if getattr(source, "dtype", None) == np.bool_:
@@ -155,6 +159,30 @@ class Legend:
             if label in other.colors:
                 colors.setdefault(moved[label], other.colors[label])
         return replace(self, names=names, colors=colors), moved
+
+    def adopt(self, other: "Legend", values: Array) -> tuple["Legend", Array]:
+        """Return the joined legend, and the labels of `other` as that numbers them."""
+        if not (self.names and other.names) or values.dtype.kind not in "fiu":
+            return self, values
+        named = {k: name for k, name in other.names.items() if k or other.counts_zero()}
+        legend, moved = self.joined(replace(other, names=named))
+        out = values
+        for old, new in moved.items():
+            out = out if old == new else np.where(values == old, np.int64(new), out)
+        return legend, out
+
+    def checked(self, other: "Legend") -> "Legend":
+        """Return the joined legend of two batches of labels, which must agree in their numbers."""
+        labels = np.array(list(other.names))
+        legend, adopted = self.adopt(other, labels)
+        if adopted is not labels:
+            names = [other.names[label] for label in labels[adopted != labels].tolist()]
+            raise ValueError(
+                f"The classes {names[:8]} are numbered otherwise than in the earlier labels. Give "
+                "the same classes= to each read_labels, or all images and labels to one "
+                "labeled_pixels call."
+            )
+        return legend if self.names else other
 
     def renumbered_in(self, other: "Legend") -> list[str]:
         """Return the names that stand for different labels in two legends."""

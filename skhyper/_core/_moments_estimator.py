@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 from ._estimator import SpectralEstimator, fitting
 from ._labels import Labels
+from ._legend import Legend
 from ._moments import Moments
 from ._spectra import Spectra
 from ._stages import Stage
@@ -113,6 +115,10 @@ class MomentsEstimator(SpectralEstimator):
         before: Moments | None = self._moments if "moments_" in vars(self) else None
         if self._uses_labels(y) if before is None else self.moments_["by_class"]:
             labels = self._labels(spectra, y, listed)
+            if before is not None and getattr(self, "legend_", None):
+                own = Labels.legend_of(y, spectra)
+                legend, values = Legend.of(self.legend_).adopt(own, labels.values)
+                self.legend_, labels = legend.attrs(), replace(labels, values=values)
             present = labels.classes
             moments = self._measure(spectra, labels.codes, max(len(present), 1), weights)
             earlier = vars(self).get("classes_", present[:0])

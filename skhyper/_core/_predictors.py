@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import unique_labels
 
 from ._estimator import SpectralEstimator
 from ._labels import Labels
+from ._legend import Legend
 from ._spectra import Spectra
 from ._stages import Stage
 from ._types import Array, Cube, Floats
@@ -100,7 +101,8 @@ class PixelClassifier(ClassifierMixin, SpectralEstimator):
             labels.classes.tolist(), self.classes_.tolist()
         )  # refuses text beside numbers
         weights = None if sample_weight is None else spectra.align(sample_weight, "sample_weight")
-        right = predicted[counted] == labels.values[counted]
+        true = Legend.of(self.legend_).adopt(Legend.of(y), labels.values)[1]
+        right = predicted[counted] == true[counted]
         return float(np.average(right, weights=None if weights is None else weights[counted]))
 
 

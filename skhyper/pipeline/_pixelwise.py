@@ -318,6 +318,8 @@ class Pixelwise(PixelTransformer):
         """
         first = not hasattr(self, "transformer_")
         spectra = self._start(X, y) if first else self._open(X)
+        if not first and y is not None:
+            self.legend_ = Legend.of(self.legend_).checked(Labels.legend_of(y, spectra)).attrs()
         inner = clone(self.transformer) if first else copy.deepcopy(self.transformer_)
         y, known = _targets(spectra, y, inner)
         if len(self._feed(inner, "partial_fit", spectra, y, np.flatnonzero(known), params)[0]):

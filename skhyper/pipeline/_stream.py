@@ -16,6 +16,7 @@ from sklearn.utils import get_tags
 from skhyper._core import (
     Cube,
     Labels,
+    Legend,
     MomentsEstimator,
     Spectra,
     SpectralEstimator,
@@ -66,6 +67,16 @@ def _concatenated(parts: list[Any]) -> Any:
         return sys.modules[type(first).__module__.partition(".")[0]].concat(parts)
     masked = any(np.ma.isMaskedArray(part) for part in parts)
     return np.ma.concatenate(parts) if masked else np.concatenate(parts)
+
+
+def _numbered_alike(step: Any, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Refuse labels whose legends disagree, unless the step joins them by name or needs none."""
+    legend = Legend()
+    needs = hasattr(step, "__sklearn_tags__") and get_tags(step).target_tags.required
+    for X, y in batches:
+        if needs and y is not None and not isinstance(step, MomentsEstimator):
+            legend = legend.checked(Labels.legend_of(y, Spectra.of(X)))
+        yield X, y
 
 
 def _joined(name: str, batches: list[Batch]) -> Batch:
@@ -263,11 +274,11 @@ def fit_stream(
             if kind == "fixed":
                 _fit_to_first_usable(step, sample)
             elif kind == "whole":
-                step.fit(*_joined(type(step).__name__, sample))
+                step.fit(*_joined(type(step).__name__, list(_numbered_alike(step, sample))))
             elif kind == "incremental":
                 sees_all = source.is_longer and (source.can_repeat or index == last)
                 batches = all_batches(index) if sees_all else sample
-                _fit_in_turn(step, batches, _classes(step, source, classes))
+                _fit_in_turn(step, _numbered_alike(step, batches), _classes(step, source, classes))
                 if isinstance(step, MomentsEstimator):
                     if not step.n_samples_seen_:
                         raise Spectra.of(sample[0][0]).no_valid_pixels()

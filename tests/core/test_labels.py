@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 from sklearn.cluster import KMeans
+from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
@@ -134,3 +135,33 @@ def test_a_class_that_is_named_by_its_number_joins_the_class_of_that_number():
     maps = [xr.DataArray([[1, 2]], attrs={"class_names": names}) for names in legends]
     for order in (maps, maps[::-1]):
         assert sh.labeled_pixels([np.ones((1, 2, 3))] * 2, order)[1].tolist() == [1, 2, 1, 2]
+
+
+def test_the_legend_of_cf_makes_zero_a_class():
+    flags = {"flag_values": np.arange(3, dtype="u1"), "flag_meanings": "water grass soil"}
+    image = sh.as_spectra(np.eye(3)[None] + 0.1)
+    X, y = sh.labeled_pixels(image, xr.DataArray([[0, 1, 2]], attrs=flags))
+    found = sh.SpectralAngleClassifier().fit(X, y).predict(image)
+    assert found.values.tolist() == [[0, 1, 2]]
+    assert found.class_names == ["water", "grass", "soil"]
+
+
+def test_batches_and_scores_go_by_the_names_of_the_classes():
+    y = np.indices((9, 9))[1] // 3 + 1
+    image = sh.as_spectra(np.random.default_rng(0).normal(np.eye(4)[y], 0.05))
+    first = xr.DataArray(y % 3, attrs={"class_names": ["Unclassified", "grass", "soil"]})
+    second = xr.DataArray(4 - y, attrs={"class_names": ["Background", "water", "soil", "grass"]})
+    maps = [(image, first), (image, second)]
+    tables = [sh.labeled_pixels(*pair) for pair in maps]
+    for model in (sh.fit_stream(sh.CLDA(), maps), sh.fit_stream(sh.CLDA(), tables)):
+        found = model.predict(image)
+        assert_array_equal(found, y)
+        assert found.class_names[1:] == ["grass", "soil", "water"]
+        assert model.score(image, second) == 1
+    for call in (
+        lambda: sh.fit_stream(SVC(), tables),
+        lambda: sh.fit_stream(SGDClassifier(), tables),
+        lambda: sh.Pixelwise(SGDClassifier()).fit(*maps[0]).partial_fit(*maps[1]),
+    ):
+        with pytest.raises(ValueError, match="numbered otherwise"):
+            call()
