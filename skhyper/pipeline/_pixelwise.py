@@ -154,6 +154,8 @@ class Pixelwise(PixelTransformer):
         table, pixels = _table(spectra, pixels, used, type(inner).__module__.startswith("sklearn."))
         if not len(pixels):
             return pixels, None
+        if spectra.data.dtype.kind != "f":  # as scikit-learn does; in float32 its PCA loses them
+            table = table.astype(np.float64, copy=False)
         bands = spectra.bands.take(used)
         if bands.names is not None and all(isinstance(name, str) for name in bands.names):
             import pandas as pd

@@ -121,3 +121,11 @@ def test_a_classifier_learns_in_batches():
     inner = SGDClassifier(random_state=0)
     model = sh.Pixelwise(inner).partial_fit(X, y, classes=y)
     assert_allclose(model.transformer_.coef_, inner.partial_fit(X, y, classes=y).coef_)
+
+
+def test_counts_on_a_large_offset_give_the_components_of_the_estimator_itself():
+    rng = np.random.default_rng(0)
+    counts = (1e4 + rng.random((2000, 2)) @ rng.uniform(0, 30, (2, 20))).astype(np.uint16)
+    scores = sh.Pixelwise(PCA(2)).fit_transform(counts)
+    assert scores.dtype == np.float32
+    assert_allclose(scores, PCA(2).fit_transform(counts), atol=0.02)
