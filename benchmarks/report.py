@@ -1,10 +1,11 @@
-"""Write the tables and the chart of the benchmarks page from measured rows."""
+"""Write the manual's tables of figures, and the chart of its benchmarks page."""
 
 import csv
 import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 
 from benchmarks.harness import misses_target
 
@@ -35,9 +36,20 @@ def _target(row):
     return ", ".join(parts) + " (missed)" * misses_target(row)
 
 
-def _write(name, lines):
-    with open(FOLDER / name, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows(lines)
+def write_table(name, lines, *, digits=3, complete=True, quiet=False):
+    """Print a header and rows as they come, and write them to docs/figures.
+
+    A table that is not `complete`, as for want of the test data, leaves the manual's as it is.
+    """
+    table = []
+    for line in lines:
+        table.append([f"{x:.{digits}f}" if isinstance(x, float | np.floating) else x for x in line])
+        if not quiet:
+            print(*table[-1], sep=" | ", flush=True)
+    if complete:
+        with open(FOLDER / name, "w", newline="", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerows(table)
+    print(f"Wrote {name}.\n" if complete else f"Left {name} as it is: this run lacks a part.\n")
 
 
 def _chart(rows):
@@ -59,9 +71,8 @@ def _chart(rows):
 
 def save(rows):
     targeted = [row for row in rows if _target(row)]
-    _write(
-        "targets.csv", [[*HEADER, "Target"], *([*_cells(row), _target(row)] for row in targeted)]
-    )
+    lines = [[*HEADER, "Target"], *([*_cells(row), _target(row)] for row in targeted)]
+    write_table("targets.csv", lines, quiet=True)
     others = [row for row in worst_first(rows) if not _target(row)]
-    _write("benchmarks.csv", [HEADER, *map(_cells, others)])
+    write_table("benchmarks.csv", [HEADER, *map(_cells, others)], quiet=True)
     _chart(rows)

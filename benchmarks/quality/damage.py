@@ -12,11 +12,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import skhyper as sh
+from benchmarks.report import write_table
 
 CONDITIONERS = {
     "none": None,
     "Engle-Granger": sh.CointegrationResidualizer(),
-    "Engle-Granger, ctt": sh.CointegrationResidualizer(trend="ctt"),
+    "Engle-Granger, `ctt`": sh.CointegrationResidualizer(trend="ctt"),
     "Johansen": sh.CointegrationResidualizer(method="johansen"),
     "SNV": sh.SNV(),
     "EMSC": sh.EMSC(),
@@ -27,29 +28,30 @@ CLASSIFIERS = {
     "cubic SVM": SVC(kernel="poly", degree=3, coef0=1),
 }
 METRICS = {
-    "sensitivity": recall_score,
-    "specificity": specificity_score,
-    "precision": precision_score,
-    "accuracy": accuracy_score,
+    "Sensitivity": recall_score,
+    "Specificity": specificity_score,
+    "Precision": precision_score,
+    "Accuracy": accuracy_score,
     "F1": f1_score,
 }
 
 
-def pines_f1():
-    """Grass against the rest, trained under even light."""
+def pines_f1(n_draws=5):
+    """Grass against the rest, trained under even light; means over several sets of folds."""
     X, classes = sh.labeled_pixels(*sh.datasets.load_indian_pines())
     y = np.isin(classes, [5, 6, 7])
     rng = np.random.default_rng(0)
     gain, tilt, stray = rng.uniform([0.6, -0.03, 0], [1.4, 0.03, 0.05], (len(y), 3)).T[..., None]
     lit = X * gain * (1 + tilt * np.linspace(-1, 1, 200)) + stray * float(X.mean())
-    rows = {}
+    draws = [list(sh.SpatialBlockKFold(random_state=k).split(X, y)) for k in range(n_draws)]
+    yield ["Conditioning", "F1, even light", "F1, uneven light"]
     for name, step in CONDITIONERS.items():
-        predicted = np.zeros((2, len(y)), bool)
-        for train, test in sh.SpatialBlockKFold(block_size=15).split(X, y):
-            model = make_pipeline(step, PCA(10), SVC()).fit(X[train], y[train])
-            predicted[:, test] = model.predict(X[test]), model.predict(lit[test])
-        rows[name] = [f1_score(y, row) for row in predicted]
-    return pd.DataFrame(rows, ["even light", "uneven light"]).T
+        predicted = np.zeros((2, n_draws, len(y)), bool)
+        for draw, folds in enumerate(draws):
+            for train, test in folds:
+                model = make_pipeline(step, PCA(10), SVC()).fit(X[train], y[train])
+                predicted[:, draw, test] = model.predict(X[test]), model.predict(lit[test])
+        yield [name, *(np.mean([f1_score(y, row) for row in light]) for light in predicted)]
 
 
 def panel_pixels(lighting, seed):
@@ -82,8 +84,15 @@ def panel_metrics(n_panels=5):
                     predicted = classifier.fit(scores, y[train]).predict(tested)
                     values = [metric(y_test, predicted) for metric in METRICS.values()]
                     rows.append([light, name, kind, *values])
-    keys = ["training light", "conditioning", "classifier"]
-    return pd.DataFrame(rows, columns=[*keys, *METRICS]).groupby(keys, sort=False).mean()
+    keys = ["light", "Conditioning", "Classifier"]
+    means = pd.DataFrame(rows, columns=[*keys, *METRICS]).groupby(keys, sort=False).mean()
+    table = means.xs("even").assign(**{"F1 if trained under uneven light": means.xs("uneven").F1})
+    return lines_of(table)
+
+
+def lines_of(table):
+    table = table.reset_index()
+    return [table.columns, *table.itertuples(index=False)]
 
 
 def registration_errors(n_trials=10):
@@ -108,20 +117,21 @@ def registration_errors(n_trials=10):
         exact = (marks[:2].T, (matrix @ marks)[:2].T)
         rounded = (exact[0], np.rint(exact[1]))
         for name, fusion, first_band in [
-            ("four exact points", sh.SensorFusion(exact), 55),
-            ("four points to the nearest pixel", sh.SensorFusion(rounded), 55),
-            ("the same, refine=True", sh.SensorFusion(rounded, refine=True), 55),
-            ("no points", sh.SensorFusion(), 55),
-            ("no points, no shared bands", sh.SensorFusion(), 75),
+            ("Four exact points", sh.SensorFusion(exact), 55),
+            ("Four points, to the nearest coarse pixel", sh.SensorFusion(rounded), 55),
+            ("The same, with `refine=True`", sh.SensorFusion(rounded, refine=True), 55),
+            ("No points", sh.SensorFusion(), 55),
+            ("No points and no shared bands", sh.SensorFusion(), 75),
         ]:
             fusion.fit((cube[..., :66], second[..., first_band:]))
             misses = np.linalg.norm(np.linalg.inv(fusion.matrix_) @ matrix @ grid - grid, axis=0)
             rows.append([name, np.sqrt(np.mean(misses**2)), misses.max(), fusion.error_])
-    table = pd.DataFrame(rows, columns=["map", "RMS error", "worst pixel", "error_"])
-    summary = {"RMS error": "mean", "worst pixel": "max", "error_": "mean"}
-    return table.groupby("map", sort=False).agg(summary)
+    summary = {"True RMS error": "mean", "Worst pixel": "max", "`error_`": "mean"}
+    table = pd.DataFrame(rows, columns=["Map from", *summary])
+    return lines_of(table.groupby("Map from", sort=False).agg(summary))
 
 
 if __name__ == "__main__":
-    for figures in (registration_errors, panel_metrics, pines_f1):
-        print(figures.__doc__, figures().round(2).to_string(), "", sep="\n")
+    write_table("registration.csv", registration_errors(), digits=2)
+    write_table("damage_panel.csv", panel_metrics(), digits=2)
+    write_table("damage_pines.csv", pines_f1(), digits=2)

@@ -10,6 +10,7 @@ from skimage.color import rgb2lab
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import skhyper as sh
+from benchmarks.report import write_table
 from skhyper.display import (
     ComponentRGB,
     FixedEnvelopes,
@@ -39,13 +40,11 @@ MAPPINGS = [
 
 def indian_pines():
     cube, labels = sh.datasets.load_indian_pines()
-    print("| Mapping | Distance correlation | Separability | Class separability | Entropy |")
+    yield ["Mapping", "Correlation", "Separability", "Of classes", "Entropy"]
+    cells = "{distance_correlation:.2f} {separability:.0f} {class_separability:.0f} {entropy:.1f}"
     for mapping in MAPPINGS:
         quality = display_quality(cube, mapping.fit_transform(cube, labels), labels)
-        print(
-            "| `{}` | {distance_correlation:.2f} | {separability:.0f} | {class_separability:.0f} "
-            "| {entropy:.1f} |".format(mapping, **quality)
-        )
+        yield [f"`{mapping}`", *cells.format(**quality).split()]
 
 
 def color_checker():
@@ -63,5 +62,5 @@ def color_checker():
 
 
 if __name__ == "__main__":
-    indian_pines()
+    write_table("display.csv", indian_pines())
     color_checker()

@@ -11,13 +11,14 @@ import pandas as pd
 from chemotools.adaptation import SpectralSpaceTransform
 from scipy.io import loadmat
 from sklearn.metrics import root_mean_squared_error as rmse
-from sklearn.model_selection import KFold, RepeatedKFold, StratifiedKFold, cross_val_predict
+from sklearn.model_selection import KFold, RepeatedKFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 
 import skhyper as sh
+from benchmarks.report import write_table
 
 SHUFFLED = KFold(10, shuffle=True, random_state=0)
-CONTENTS = ["moisture", "oil", "protein", "starch"]
+CONTENTS = ["Moisture", "Oil", "Protein", "Starch"]
 PREPROCESSING = {
     "none": [],
     "SNV": [sh.SNV()],
@@ -34,36 +35,37 @@ def wheat(folder):
     data = loadmat(folder / "wheat-kernels/NITSingleSeed.MAT")
     X, y = data["Calibration_X"], data["Calibration_Y"][:, 0]
     X_test, y_test = data["Validation_X"], data["Validation_Y"][:, 0]
-    print(f"Wheat protein; the calibration mean gives {rmse(y_test, 0 * y_test + y.mean()):.3f}")
-    for folds, cv in {"default": None, "shuffled": SHUFFLED}.items():
-        rows = {}
-        for name, steps in PREPROCESSING.items():
-            model = make_pipeline(*steps, sh.PLS(cv=cv)).fit(X, y)
-            count = model[-1].n_components_
-            rows[name] = count, model[-1].cv_rmse_[count - 1], rmse(y_test, model.predict(X_test))
-        table = pd.DataFrame(rows, ["components", "validation", "test"]).T
-        print(f"With {folds} folds; the first row is the choice:")
-        print(table.sort_values("validation").round(3))
+    rows = []
+    for name, steps in PREPROCESSING.items():
+        model = make_pipeline(*steps, sh.PLS()).fit(X, y)
+        count = model[-1].n_components_
+        rows.append(
+            [name, count, model[-1].cv_rmse_[count - 1], rmse(y_test, model.predict(X_test))]
+        )
+    yield ["Preprocessing", "Components", "Validation", "Test"]
+    yield from sorted(rows, key=lambda row: row[2])
+    yield ["The calibration mean", 0, y.std(), rmse(y_test, np.full(len(y_test), y.mean()))]
 
 
-def held_out(name, X, y):
-    """Print the error and the coverage of 95% intervals on samples outside the fit."""
-    cells = []
-    for outer, inner, label in [
-        (KFold(10), None, "runs held out"),
-        (RepeatedKFold(n_splits=10, n_repeats=5, random_state=0), None, "random samples"),
-        (RepeatedKFold(n_splits=10, n_repeats=5, random_state=0), SHUFFLED, "and shuffled cv"),
-    ]:
-        errors, inside = [], []
-        for train, test in outer.split(X):
-            model = sh.PLS(cv=inner).fit(X[train], y[train])
-            low, high = model.predict_interval(X[test])
-            errors += list(model.predict(X[test]) - y[test])
-            inside += list((low <= y[test]) & (y[test] <= high))
-        cells.append(f"{label} {np.sqrt(np.mean(np.square(errors))):.3f} {np.mean(inside):.1%}")
-    random = np.random.default_rng(0).permutation(y)
-    chance = rmse(random, cross_val_predict(sh.PLS(), X, random, cv=10))
-    print(f"{name}: {'; '.join(cells)}; deviation {y.std():.3f}, random values {chance:.3f}")
+def held_out(X, y, outer, inner=None):
+    """Return the error and the coverage of 95% intervals on samples outside the fit."""
+    errors, inside = [], []
+    for train, test in outer.split(X):
+        model = sh.PLS(cv=inner).fit(X[train], y[train])
+        low, high = model.predict_interval(X[test])
+        errors += list(model.predict(X[test]) - y[test])
+        inside += list((low <= y[test]) & (y[test] <= high))
+    return np.sqrt(np.mean(np.square(errors))), f"{np.mean(inside):.0%}"
+
+
+def intervals(tables):
+    columns = "RMSE, runs held out", "Within 95% limits", "RMSE, random samples", "Within limits"
+    yield ["", "Deviation", "RMSE, shuffled values", *columns, "With a shuffled `cv`"]
+    samples = RepeatedKFold(n_splits=10, n_repeats=5, random_state=0)
+    for name, (X, y) in tables.items():
+        chance = sh.evaluate(sh.PLS(), X, np.random.default_rng(0).permutation(y), cv=10).rmse
+        cells = *held_out(X, y, KFold(10)), *held_out(X, y, samples)
+        yield [name, y.std(), chance, *cells, held_out(X, y, samples, SHUFFLED)[1]]
 
 
 def transfer(first, second, contents):
@@ -73,13 +75,12 @@ def transfer(first, second, contents):
     standards = train[next(sh.KennardStone(40).split(first[train]))[0]]
     mapping = sh.Pixelwise(SpectralSpaceTransform())
     mapping.fit(second[standards], X_source=first[standards])
-    inputs = {"m5": first, "mp5": second, "mp5 transferred": mapping.transform(second)}
-    rows = {}
+    inputs = {"m5": first, "mp5": second, "mp5, transferred": mapping.transform(second)}
+    yield ["", *inputs, "The training mean"]
     for name, y in zip(CONTENTS, contents.T, strict=True):
         model = sh.PLS().fit(first[train], y[train])
-        rows[name] = {key: rmse(y[test], model.predict(X[test])) for key, X in inputs.items()}
-        rows[name]["mean"] = rmse(y[test], np.full(20, y[train].mean()))
-    print(pd.DataFrame(rows).T.round(3))
+        errors = (rmse(y[test], model.predict(X[test])) for X in inputs.values())
+        yield [name, *errors, rmse(y[test], np.full(20, y[train].mean()))]
 
 
 def sugars(folder):
@@ -100,13 +101,15 @@ def sugars(folder):
 
 
 if __name__ == "__main__":
-    folder = Path(os.environ["SKHYPER_TEST_DATA"])
-    wheat(folder)
+    if not (data := os.environ.get("SKHYPER_TEST_DATA")):
+        raise SystemExit("Set SKHYPER_TEST_DATA to the folder of measurements.")
+    folder = Path(data)
+    write_table("pls_wheat.csv", wheat(folder))
     gasoline = pd.read_csv(folder / "gasoline-nir/gasoline.csv")
-    held_out("Gasoline octane", gasoline.iloc[:, 1:].to_numpy(), gasoline.octane.to_numpy())
     corn = loadmat(folder / "corn/corn.mat")
     m5, mp5, contents = (corn[key]["data"][0, 0] for key in ("m5spec", "mp5spec", "propvals"))
-    for name, y in zip(CONTENTS, contents.T, strict=True):
-        held_out(f"Corn {name}", m5, y)
-    transfer(m5, mp5, contents)
+    tables = {"Octane": (gasoline.iloc[:, 1:].to_numpy(), gasoline.octane.to_numpy())}
+    tables |= {name: (m5, y) for name, y in zip(CONTENTS, contents.T, strict=True)}
+    write_table("pls_intervals.csv", intervals(tables))
+    write_table("pls_transfer.csv", transfer(m5, mp5, contents))
     sugars(folder)

@@ -1,26 +1,28 @@
 """How close OTFP comes to batch PCA, and how small its archives are.
 
-Run with ``python -m benchmarks.quality.streaming``. With ``SKHYPER_TEST_DATA`` set, more real
-scenes are included.
+Run with ``python -m benchmarks.quality.streaming``. Without SKHYPER_TEST_DATA it prints the rows
+of Indian Pines and writes nothing.
 """
 
 import os
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
 from scipy.io import loadmat, netcdf_file
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GroupKFold, cross_val_score
 
 import skhyper as sh
+from benchmarks.report import write_table
+
+DATA = os.environ.get("SKHYPER_TEST_DATA")
 
 
 def scenes():
     yield "Indian Pines", np.asarray(sh.datasets.load_indian_pines()[0], np.uint16)
-    if "SKHYPER_TEST_DATA" in os.environ:
-        folder = Path(os.environ["SKHYPER_TEST_DATA"])
+    if DATA:
+        folder = Path(DATA)
         jasper = loadmat(folder / "jasper-ridge/jasperRidge2_R198.mat")["Y"]
         yield "Jasper Ridge", jasper.T.reshape(100, 100, 198, order="F")
         yield "Salami", loadmat(folder / "salami-drying/multispectral_day01.mat")["immulti"]
@@ -36,7 +38,9 @@ def streamed(X, target=0.99, size=1450):
 
 
 def against_batch_pca():
-    print("Squared error of all pixels, outliers too, over that of batch PCA at the same rank")
+    """Squared error of all pixels, outliers too, over that of batch PCA at the same rank."""
+    targets = (0.95, 0.99, 0.999)
+    yield ["Scene", *(f"Target {target}" for target in targets)]
     for name, image in scenes():
         X = image.reshape(-1, image.shape[-1]).astype(np.float32)
         scatter = np.linalg.eigvalsh(np.cov(X.T, dtype=np.float64)) * (len(X) - 1)
@@ -46,17 +50,15 @@ def against_batch_pca():
             np.random.default_rng(0).permutation(len(X)),
             np.argsort(X.sum(axis=1)),
         ]
-        for target in (0.95, 0.99, 0.999):
+        worst = []
+        for target in targets:
             models = [streamed(X[order], target) for order in orders]
             ratios = [
                 model.lack_of_fit(X).sum(dtype=np.float64) / scatter[: -model.n_components_].sum()
                 for model in models
             ]
-            print(
-                f"  {name:<13} target {target:<6} worst of 4 orders {max(ratios):.4f}  "
-                f"components {sorted({model.n_components_ for model in models})}  "
-                f"outliers up to {max(model.n_outliers_ for model in models)}"
-            )
+            worst.append(max(ratios))
+        yield [name, *worst]
 
 
 def spikes_and_patterns():
@@ -77,7 +79,7 @@ def spikes_and_patterns():
     print(f"Late pattern: {model.n_components_} components, overlap {overlap:.4f}")
 
 
-TARGETS = (None, 0.9999, 0.999, 0.99)
+TARGETS = (None, 0.999, 0.99)
 
 
 def archive(source, target=None):
@@ -88,57 +90,51 @@ def archive(source, target=None):
         return sh.open_compressed(folder).values, size
 
 
-def report(name, X, score):
-    archives = (archive(X, target) for target in TARGETS)
-    cells = (f"{X.nbytes / size:6.1f}x {score(values):.3f}" for values, size in archives)
-    print(f"  {name:<38} {score(X):.3f}", *cells)
+def archive_rows(name, X, measure, score):
+    values, sizes = zip(*(archive(X, target) for target in TARGETS), strict=True)
+    yield [name, "times smaller", 1, *(f"{X.nbytes / size:.1f}" for size in sizes)]
+    yield ["", measure, *map(score, (X, *values))]
 
 
 def archives():
-    print(f"Score of the original; size and score of archives at {TARGETS}")
-    image, labels = next(scenes())[1], sh.datasets.load_indian_pines()[1].values
-    fields = sum(ndimage.label(labels == k)[0] + 1000 * k * (labels == k) for k in range(1, 17))
-    rows, cols = np.nonzero(labels)
-    for unit, groups in ("blocks", rows // 16 * 16 + cols // 16), ("fields", fields[rows, cols]):
-        folds = list(GroupKFold(5).split(rows, groups=groups))
-        report(
-            f"Indian Pines, CLDA on unseen {unit}",
-            image,
-            lambda X, cv=folds: cross_val_score(
-                sh.CLDA(), X[rows, cols], labels[rows, cols], cv=cv
-            ).mean(),
-        )
-    for lines in (10, 1):
-        size = archive([image[start : start + lines] for start in range(0, 145, lines)])[1]
-        print(f"  Indian Pines in strips of {lines:<18} {image.nbytes / size:6.1f}x")
-    for name, scene in list(scenes())[1:]:
-        report(
-            f"{name}, error in counts",
-            scene,
-            lambda X, scene=scene: np.sqrt(np.square(X - scene.astype(float)).mean()),
-        )
-    if "SKHYPER_TEST_DATA" not in os.environ:
+    yield ["Data", "", "Original", "Default", *(f"OTFP {target}" for target in TARGETS[1:])]
+    image, labels = next(scenes())[1], sh.datasets.load_indian_pines()[1]
+    yield from archive_rows(
+        "Indian Pines",
+        image,
+        "CLDA's accuracy on unseen fields",
+        lambda X: sh.evaluate(sh.CLDA(), X, labels).accuracy,
+    )
+    if not DATA:
         return
-    folder = Path(os.environ["SKHYPER_TEST_DATA"])
-    muufl = loadmat(folder / "muufl/target_detection.mat")
+    muufl = loadmat(Path(DATA, "muufl/target_detection.mat"))
     ace, truth = sh.ACEDetector(muufl["tgt_spectra"].ravel()), muufl["gtImg_sub"].ravel()
-    report(
-        "MUUFL, AUC of ACE",
+    yield from archive_rows(
+        "MUUFL",
         muufl["hsi_sub"],
+        "ACE's area under the ROC curve",
         lambda X: roc_auc_score(truth, ace.fit(X).decision_function(X).ravel()),
     )
-    for test in sorted(folder.glob("sugar-vnir-swir/*_val*.csv")):
-        train = test.with_name(test.name.replace("_val", ""))
-        first, second = (np.loadtxt(file, delimiter=",")[1:] for file in (train, test))
-        table, n = np.vstack([first, second]), len(first)
-        report(
-            f"Sugar, {table.shape[1] - 1} bands, CLDA on the test set",
-            table[:, 1:].astype(np.float32),
-            lambda X, n=n, y=table[:, 0]: sh.CLDA().fit(X[:n], y[:n]).score(X[n:], y[n:]),
+    files = (Path(DATA, f"sugar-vnir-swir/sugar_neoSWIR384{end}.csv") for end in ("", "_val"))
+    first, second = (np.loadtxt(file, delimiter=",")[1:] for file in files)
+    table, n = np.vstack([first, second]), len(first)
+    yield from archive_rows(
+        "Sugars, SWIR",
+        table[:, 1:].astype(np.float32),
+        "CLDA's accuracy on the test set",
+        lambda X: sh.CLDA().fit(X[:n], table[:n, 0]).score(X[n:], table[n:, 0]),
+    )
+    for name, scene in list(scenes())[1:]:
+        yield from archive_rows(
+            name,
+            scene,
+            "RMS error in counts",
+            lambda X, scene=scene: f"{np.sqrt(np.square(X - scene.astype(float)).mean()):.2f}",
         )
 
 
 if __name__ == "__main__":
-    against_batch_pca()
+    warnings.filterwarnings("ignore", "The classes", sh.SkhyperWarning)  # that lie in one region
+    write_table("otfp.csv", against_batch_pca(), digits=4, complete=bool(DATA))
+    write_table("archives.csv", archives(), complete=bool(DATA))
     spikes_and_patterns()
-    archives()

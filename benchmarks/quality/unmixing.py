@@ -4,7 +4,6 @@ Run ``SKHYPER_TEST_DATA=<folder> python -m benchmarks.quality.unmixing``; it tak
 """
 
 import os
-import time
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from scipy.optimize import linear_sum_assignment, nnls
 
 import skhyper as sh
 from benchmarks.cases.unmixing import pysptools_nfindr
+from benchmarks.report import write_table
 
 
 def matched(found, truth):
@@ -31,28 +31,25 @@ def noisy(X, ratio, rng):
 def finders():
     found = {"Unmixer": lambda X, k: sh.Unmixer(n_endmembers=k).fit(X).endmembers_}
     nfindr = pysptools_nfindr()
-    return found | ({"N-FINDR": lambda X, k: nfindr(X, k)[0]} if nfindr else {})
+    return found | ({"N-FINDR (pysptools)": lambda X, k: nfindr(X, k)[0]} if nfindr else {})
 
 
 def real_scenes(folder):
+    """N-FINDR starts at random, so the median of nine runs counts."""
     jasper = loadmat(folder / "jasper-ridge/jasperRidge2_R198.mat")["Y"].T / 5000
     moffett = loadmat(folder / "moffett/moffett.mat")
     scenes = {
         "Jasper Ridge": (jasper, loadmat(folder / "jasper-ridge/end4.mat")["M"].T),
-        "Moffett": (moffett["Y"].T, moffett["GT"]),
+        "Moffett Field": (moffett["Y"].T, moffett["GT"]),
     }
     muufl = loadmat(folder / "muufl-scene/muffle_dataset_130_90.mat")
-    scenes["MUUFL"] = muufl["Y"].reshape(-1, 64), muufl["M"].T
+    scenes["MUUFL Gulfport"] = muufl["Y"].reshape(-1, 64), muufl["M"].T
     for scene, (X, truth) in scenes.items():
-        runs = {name: [] for name in finders()}
-        for _ in range(9):  # in turn, so that both meet the same load
-            for name, find in finders().items():
-                start = time.perf_counter()
-                found = find(X, len(truth))
-                runs[name].append((time.perf_counter() - start, matched(found, truth)[0].mean()))
-        for name, values in runs.items():
-            seconds, angle = np.median(values, axis=0)
-            print(f"{scene}, {name}: {angle:.3f} rad in {1e3 * seconds:.1f} ms")
+        runs = [
+            [matched(find(X, len(truth)), truth)[0].mean() for find in finders().values()]
+            for _ in range(9)
+        ]
+        yield [scene, *np.median(runs, axis=0)]
 
 
 def simulated_scenes(library):
@@ -64,12 +61,16 @@ def simulated_scenes(library):
         mixed = rng.dirichlet(np.ones(5), 5000)
         rare = np.column_stack([rng.dirichlet(np.full(4, 0.3), 5000), np.zeros(5000)])
         rare[:3] = np.eye(5)[4]
-        for scene, shares in {"None over 80%": mixed[mixed.max(1) < 0.8], "Rare": rare}.items():
+        scenes = {
+            "Simulated, no pixel over 80% pure": mixed[mixed.max(1) < 0.8],
+            "Simulated, one material in 3 pixels of 5,000": rare,
+        }
+        for scene, shares in scenes.items():
             X = noisy(shares @ truth, 100, rng)
-            for name, find in finders().items():
-                results.setdefault((scene, name), []).append(matched(find(X, 5), truth)[0].mean())
-    for (scene, name), angles in results.items():
-        print(f"{scene}, {name}: {np.mean(angles):.3f} rad, at worst {max(angles):.3f}")
+            angles = [matched(find(X, 5), truth)[0].mean() for find in finders().values()]
+            results.setdefault(scene, []).append(angles)
+    for scene, angles in results.items():
+        yield [scene, *np.mean(angles, axis=0)]
 
 
 def small_targets(folder, library):
@@ -104,7 +105,7 @@ def small_targets(folder, library):
 
 def library_picks(library, count=300):
     """Each mineral fills a tenth of the pixel or more."""
-    print("| Minerals | Noise | Picked | All picked | The largest of scipy's nnls |")
+    yield ["Minerals", "Signal to noise", "Picked", "Pixels with all picked", "Picked by `nnls`"]
     for k in (3, 4, 5):
         for ratio in (1000, 200, 50):
             rng = np.random.default_rng(0)
@@ -115,9 +116,7 @@ def library_picks(library, count=300):
             hits = np.take_along_axis(found, truth, axis=1) > 0
             plain = [np.argsort(-nnls(library.T, x, maxiter=10**4)[0])[:k] for x in X]
             plain = np.mean([np.isin(*pair) for pair in zip(truth, plain, strict=True)])
-            print(
-                f"| {k} | 1/{ratio} | {hits.mean():.0%} | {hits.all(1).mean():.0%} | {plain:.0%} |"
-            )
+            yield [k, ratio, *(f"{x:.0%}" for x in (hits.mean(), hits.all(1).mean(), plain))]
 
 
 def feature_positions(folder):
@@ -137,10 +136,13 @@ def feature_positions(folder):
 
 
 if __name__ == "__main__":
-    data = Path(os.environ["SKHYPER_TEST_DATA"])
+    if not (folder := os.environ.get("SKHYPER_TEST_DATA")):
+        raise SystemExit("Set SKHYPER_TEST_DATA to the folder of measurements.")
+    data = Path(folder)
     usgs = loadmat(data / "usgs-1995/USGS_1995_Library.mat")["datalib"][:, 3:].T
-    real_scenes(data)
-    simulated_scenes(usgs)
+    lines = [["Mean angle to the reference, in radians", *finders()]]
+    lines += [*real_scenes(data), *simulated_scenes(usgs)]
+    write_table("endmembers.csv", lines, complete=len(finders()) > 1)  # with pysptools
     small_targets(data, usgs)
-    library_picks(usgs)
+    write_table("library_picks.csv", library_picks(usgs))
     feature_positions(data)

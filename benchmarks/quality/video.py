@@ -15,6 +15,7 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 from skimage import data, io, transform
 
 import skhyper as sh
+from benchmarks.report import write_table
 
 METHODS = ("spectral", "horn-schunck")
 NOISE_LEVELS = (0.01, 0.03, 0.1)
@@ -138,27 +139,25 @@ def salami(folder):
     ]
 
 
-def print_flows(folder):
-    print("Mean flow error in pixels: spectral, horn-schunck, DIS, spectral / DIS")
-
-    def row(name, scenes):
-        errors = [
+def flow_errors(folder):
+    def errors(scenes):
+        found = [
             [*(flow_error(our_flow(pair, m), truth) for m in METHODS), dis_error(pair, truth)]
             for pair, truth in scenes
         ]
-        ours, paper, other = np.mean(errors, axis=0)
-        print(f"{name:<32} {ours:6.3f} {paper:6.3f} {other:6.3f} {ours / other:6.2f}", flush=True)
+        return ["no match" if np.isnan(error) else error for error in np.mean(found, axis=0)]
 
-    makers = {"Drying wood": wood_pair}
+    yield ["Scene", "Noise", *(f'`"{method}"`' for method in METHODS), "OpenCV's DIS"]
+    makers = {"`make_video`": wood_pair}
     if folder:
         makers["Jasper Ridge"] = partial(deformed_pair, jasper_ridge(folder))
         makers["Salami"] = partial(deformed_pair, salami(folder))
     for name, make in makers.items():
         for noise in NOISE_LEVELS:
-            row(f"{name}, {noise:.0%} noise", (make(noise, s) for s in SEEDS))
+            yield [name, f"{noise:.0%}", *errors(make(noise, seed) for seed in SEEDS)]
     pairs = {"RubberWhale": rubber_whale(folder)} if folder else {}
     for name, scene in (pairs | {"Motorcycle": motorcycle(5)}).items():
-        row(name, [scene])
+        yield [name, "real", *errors([scene])]
 
 
 def print_moisture():
@@ -176,5 +175,5 @@ def print_moisture():
 
 if __name__ == "__main__":
     data_dir = os.environ.get("SKHYPER_TEST_DATA")
-    print_flows(data_dir and Path(data_dir))
+    write_table("flow.csv", flow_errors(data_dir and Path(data_dir)), complete=bool(data_dir))
     print_moisture()
