@@ -131,6 +131,12 @@ class Moments:
         marks = np.zeros(n_pixels, np.intp) if codes is None else codes.astype(np.intp)
         weights = np.array(() if weights is None else weights, np.float64)
         targets = np.array(np.empty((n_pixels, 0)) if targets is None else targets, "f8", order="C")
+        lengths = {len(marks), len(targets), len(weights) or n_pixels}
+        if lengths != {n_pixels} or marks.max(initial=0) >= n_classes:  # the kernels do not check
+            raise ValueError(
+                f"Give one code, weight and target for each of the {n_pixels} pixels, and codes "
+                f"below n_classes={n_classes}."
+            )
         n_bands, eps = table.shape[1] + targets.shape[1], eps or float(np.finfo(table.dtype).eps)
         counts, means = np.zeros(n_classes), np.zeros((n_classes, n_bands))
         _add_up(table, targets, marks, weights, counts, means)

@@ -22,7 +22,13 @@ from skhyper._core import (
     warn,
 )
 
-from ._noise import join, moments_and_differences, regression_noise, spatial_noise
+from ._noise import (
+    differences_around,
+    join,
+    moments_and_differences,
+    regression_noise,
+    spatial_noise,
+)
 
 # With fewer pairs, chance alone makes some directions look several times quieter than they are.
 _TABLE_PAIRS_PER_RANK = 4
@@ -71,9 +77,10 @@ class NAPCA(MomentsEstimator, PixelTransformer):
         Components to keep; by default as many as the rank of X.
     noise : {"auto", "spatial", "regression"} or array-like, default="auto"
         "spatial" takes the noise from differences between neighboring pixels, which a table gives
-        through its ``row`` and ``col``. "regression" takes what the other bands cannot predict of
-        each band, which is too little after spectral smoothing. "auto" is spatial where there are
-        enough neighbors. An array gives the covariance, or the variance of each band.
+        through its ``row`` and ``col``, or, if it has fewer pixels than bands, through the images
+        that it remembers. "regression" takes what the other bands cannot predict of each band,
+        which is too little after spectral smoothing. "auto" is spatial where there are enough
+        neighbors. An array gives the covariance, or the variance of each band.
 
     Attributes
     ----------
@@ -135,6 +142,8 @@ class NAPCA(MomentsEstimator, PixelTransformer):
         if not isinstance(self.noise, str) or self.noise == "regression":
             return super()._measure(spectra, codes, n_classes, weights)
         moments, differences = moments_and_differences(spectra, codes, n_classes, weights)
+        if spectra.is_table and moments.n_pixels <= spectra.n_bands + 1:  # too few to show noise
+            differences = differences_around(spectra) or differences
         differences = join(self._differences, differences)
         self.differences_ = differences and differences.state()
         return moments

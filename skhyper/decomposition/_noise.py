@@ -10,6 +10,7 @@ from skhyper._core import (
     Floats,
     Ints,
     Moments,
+    Origin,
     Spectra,
     reduce_blocks,
     run_parallel,
@@ -17,6 +18,7 @@ from skhyper._core import (
 
 _PAIRS_AT_ONCE = 1024
 _MOST_TABLE_PAIRS = 2**16
+_LINES_AROUND = 4
 
 
 def _line_step(spectra: Spectra) -> int:
@@ -121,6 +123,24 @@ def moments_and_differences(
     return moments_and_differences(spectra, codes, n_classes, weights, 1)
 
 
+def differences_around(table: Spectra) -> Moments | None:
+    """Return the differences between neighbors in the lines around a table's pixels.
+
+    None if the table does not remember its images, or is no longer theirs.
+    """
+    origin = Origin.of(table.source)
+    if origin is None or not origin.images:
+        return None
+    try:
+        origin.check(Spectra.of(table.source))
+    except ValueError:
+        return None
+    total = None
+    for lines in origin.windows(table, _LINES_AROUND)[1]:
+        total = join(total, moments_and_differences(lines, None, 1, None)[1])
+    return total
+
+
 def spatial_noise(differences: Moments) -> Covariance:
     """Return half the mean outer product of the differences."""
     assert differences.scatter is not None
@@ -128,7 +148,7 @@ def spatial_noise(differences: Moments) -> Covariance:
     return differences.scatter.plus(differences.means * np.sqrt(count)).scaled(0.5 / count)
 
 
-def regression_noise(count: int, values: Floats, vectors: Floats) -> Floats | None:
+def regression_noise(count: float, values: Floats, vectors: Floats) -> Floats | None:
     """Return each band's residual variance on the other bands, or None where that means nothing.
 
     `values` and `vectors` are the spectrum of the covariance of `count` pixels.

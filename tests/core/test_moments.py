@@ -51,3 +51,11 @@ def test_few_spectra_of_many_bands_give_the_same_model_without_its_matrix(model,
     expected = model.fit(X, y).transform(X + 0.1)
     monkeypatch.setattr(Covariance, "suits_rows", staticmethod(lambda *_: False))
     assert_allclose(model.fit(X, y).transform(X + 0.1), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "given", [{"codes": np.array([0, 1, 0])}, {"weights": [1.0]}, {"targets": np.ones((2, 1))}]
+)
+def test_codes_weights_and_targets_must_fit_the_table(given):
+    with pytest.raises(ValueError, match="for each of the 3 pixels"):
+        Moments.of_table(np.eye(3), **given)

@@ -151,3 +151,17 @@ def test_pixels_of_different_frames_are_no_neighbors():
     checkers = np.indices((2, 9, 9)).sum(axis=0) % 2
     table = sh.labeled_pixels(mixed((2, 9, 9, 3)), checkers * np.array([1, 2])[:, None, None])[0]
     assert sh.NAPCA().fit(table).noise_method_ == "regression"
+
+
+def test_few_labeled_pixels_take_the_noise_from_their_image():
+    rng, deviations = np.random.default_rng(0), np.linspace(0.1, 1, 30)
+    image = 20 + rng.normal(size=(60, 60, 30)) * deviations
+    labels = np.zeros((60, 60), int)
+    labels[5::12, 5::12] = 1
+    X, _ = sh.labeled_pixels(image, labels)
+    napca = sh.NAPCA(3).fit(X)
+    assert napca.noise_method_ == "spatial"
+    assert_allclose(np.sqrt(napca.noise_variances_), deviations, rtol=0.06)
+    X.values[:] *= 2
+    with pytest.warns(sh.SkhyperWarning, match="25 pixels are too few"):
+        assert sh.NAPCA(3).fit(X).noise_method_ == "identity"
