@@ -358,6 +358,8 @@ def test_each_container_comes_back_as_itself_with_named_features(estimator):
 
 @pixelwise
 def test_other_wavelengths_are_refused(estimator):
+    if isinstance(estimator, sh.BandResampler):
+        pytest.skip("taking other sensors is its job")
     X, y = scene()
     fitted = clone(estimator).fit(X, y)
     for other in (X.assign_coords(wavelength=X.wavelength + 3), X[..., ::-1], X[..., 1:]):

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from ._decode import borders
 from ._kernel import is_finite_row, kernel, read_only
 from ._stages import Block, Stage
 from ._types import Array, Floats, Ints
@@ -119,7 +120,7 @@ class Affine(Stage):
     n_outputs: int
 
     def __init__(self, matrix: Any, offset: ArrayLike = 0.0) -> None:
-        self.matrix = matrix if sparse.issparse(matrix) else np.asarray(matrix, np.float64)
+        self.matrix: Any = matrix if sparse.issparse(matrix) else np.asarray(matrix, np.float64)
         self.n_outputs = self.matrix.shape[1]
         self.offset = np.zeros(self.n_outputs) + np.asarray(offset, np.float64)
         self._packed: dict[np.dtype[Any], Any] = {}
@@ -152,7 +153,18 @@ class Affine(Stage):
         return out
 
     def __call__(self, block: Block, out: Array) -> None:
-        self.apply(block.values, out)
+        spectra = block.spectra
+        plain = not block.is_read and spectra.packing is None and spectra.cleared is None
+        at_hand = plain and type(spectra.data) is np.ndarray and spectra.data.flags.aligned
+        at_hand = at_hand and spectra.data.dtype == spectra.dtype
+        if not at_hand or spectra.border_bands is None or spectra.data.ndim != 2:
+            self.apply(block.values, out)
+            return
+        # Looking for border fills costs less once the product has brought the block into cache.
+        values = spectra.data[block.start - spectra.offset : block.stop - spectra.offset]
+        self.apply(values, out)
+        if len(found := borders(values, spectra.border_bands)):
+            out[found] = np.nan
 
     def absorb(self, after: "Affine") -> list[Stage] | None:
         if sparse.issparse(self.matrix) or sparse.issparse(after.matrix):

@@ -89,10 +89,15 @@ class Labels:
         attrs, flat, legend = attrs_of(y), _flat(y, spectra, name, per_frame), Legend.of(y)
         no_data = Packing.no_data_of(attrs)
         absent = [value for value in (*no_data, legend.fill, legend.unknown) if value is not None]
+        if spectra is not None:
+            cls.check_order(y, spectra)
         labels = cls(np.ma.getdata(flat, subok=False), _present(flat, absent), legend)
         if labels.values.dtype.kind in "fiu":
             scaling = {key: attrs[key] for key in attrs if not Packing.no_data_of({key: 0})}
-            if packing := Packing.of(scaling, Bands(1), labels.values.dtype):
+            # Of one band picked from a file, its number tells which of the scales is its own.
+            band = np.ravel(y.coords["band"]) if is_dataarray(y) and "band" in y.coords else ()
+            one = Bands(1, {"band": (np.asarray(band), {})} if len(band) == 1 else {})
+            if packing := Packing.of(scaling, one, labels.values.dtype):
                 measured = labels.values.astype(working_dtype(labels.values.dtype), order="C")
                 packing.apply(measured.reshape(-1, 1))
                 labels = cls(measured, labels.known, Legend())
@@ -162,6 +167,21 @@ class Labels:
             )
 
     @staticmethod
+    def check_order(y: Any, spectra: Spectra) -> None:
+        """Refuse lab values whose index lists the objects of X in another order than its rows."""
+        index: Any = getattr(y, "index", None)
+        if not hasattr(index, "to_numpy") or not spectra.is_table:
+            return
+        if (objects := spectra.coord("object")) is None:
+            return
+        ours, theirs = objects.tolist(), list(index)
+        if theirs not in (ours, list(range(len(theirs)))) and set(theirs) == set(ours):
+            raise ValueError(
+                "The index of y lists the objects of X, but not as its rows do. Pass y.loc["
+                "X.object.values] to match them by object, or y.to_numpy() to match by position."
+            )
+
+    @staticmethod
     def legend_of(y: Any, spectra: Spectra) -> Legend:
         """Return the names and colors of a map, or of the maps that a table was labeled from."""
         origin = Origin.of(spectra.source)
@@ -180,8 +200,9 @@ class Labels:
     @cached_property
     def classes(self) -> Array:
         """The distinct labels, sorted."""
-        given = self.values if self.known.all() else self.values[self.known]
-        return np.unique(given)
+        values, known = self.values.reshape(-1), self.known.reshape(-1)
+        spans = [slice(k, k + BLOCK_VALUES) for k in range(0, max(len(values), 1), BLOCK_VALUES)]
+        return np.unique(np.concatenate([np.unique(values[span][known[span]]) for span in spans]))
 
     @cached_property
     def codes(self) -> Ints:
@@ -218,7 +239,8 @@ class Labels:
     def mask(cls, mask: Any, spectra: Spectra) -> Bools:
         """Return a mask flat: true where it has a value other than 0."""
         flat = _flat(mask, spectra, "mask", per_frame=True)
-        return _present(flat, [0, *Packing.no_data_of(attrs_of(mask))]) & (flat != 0)
+        known = _present(flat, Packing.no_data_of(attrs_of(mask)))
+        return known & np.asarray(np.ma.getdata(flat) != 0)
 
     @classmethod
     def objects(cls, ids: Any, spectra: Spectra, name: str = "objects") -> Array | None:
@@ -245,4 +267,6 @@ class Labels:
                 f"{name} holds {values.dtype} values; give each object its own positive integer, "
                 "as ObjectSegmenter and scipy.ndimage.label do, and 0 to the background."
             )
-        return np.where(known & (values > 0), values, 0).astype(np.int64)
+        known &= values > 0
+        fits = np.max(values, where=known, initial=0) < 2**30  # a large map takes half the memory
+        return np.where(known, values, 0).astype(np.int32 if fits else np.int64, copy=False)

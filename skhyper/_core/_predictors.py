@@ -97,9 +97,8 @@ class PixelClassifier(ClassifierMixin, SpectralEstimator):
         counted = counted & labels.known
         if not counted.any():
             raise ValueError("y has no labeled pixel to score.")
-        unique_labels(
-            labels.classes.tolist(), self.classes_.tolist()
-        )  # refuses text beside numbers
+        # This refuses text beside numbers.
+        unique_labels(labels.classes.tolist(), self.classes_.tolist())
         weights = None if sample_weight is None else spectra.align(sample_weight, "sample_weight")
         true = Legend.of(self.legend_).adopt(Legend.of(y), labels.values)[1]
         right = predicted[counted] == true[counted]

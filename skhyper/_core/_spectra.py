@@ -1,6 +1,7 @@
 """One view of every input: a run of pixels whose measured values are read in blocks."""
 
 import math
+import operator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -104,6 +105,11 @@ class Spectra:
 
         Bands that are flagged bad may be missing in it, and are then 0.
         """
+        if isinstance(value, list | tuple) and any(
+            hasattr(one, "axes") or hasattr(one, "coords") for one in value
+        ):
+            if all(np.ndim(one) for one in value):
+                return np.vstack([cls.given(name, one, bands) for one in value])
         value = as_row(value)
         if hasattr(value, "coords") or hasattr(value, "columns"):
             spectra = cls.of(value)
@@ -291,7 +297,7 @@ class Spectra:
         """Name the bands that are missing everywhere while others are not, in a message."""
         from ._blocks import reduce_blocks
 
-        alive = reduce_blocks(self, lambda b: np.isfinite(b.values).any(axis=0), np.logical_or)
+        alive: Any = reduce_blocks(self, lambda b: np.isfinite(b.values).any(0), operator.or_)
         if alive.all() or not np.delete(alive, [] if self.cleared is None else self.cleared).any():
             return None
         return (

@@ -192,6 +192,8 @@ class ACEDetector(Detector):
         if self.signed and len(self.target_) > 1:
             raise ValueError(f"signed=True needs one target, but there are {len(self.target_)}.")
         self.whitener_ = triangular_whitener(moments, "ACEDetector")
+        if self.target is not None:
+            self._check_units(self.target_, moments)
         rank, n_axes = self._target_space()[0].shape
         tail = min(self.false_alarm_rate * (2 if self.signed else 1), 1)
         self.threshold_ = 0.0

@@ -13,7 +13,10 @@ from skhyper._core import (
     MomentsEstimator,
     TooFewPixels,
     check_number,
+    warn,
 )
+
+_MOST_CONTRAST = 30  # in brightness; percent and scaled integers differ from reflectance by more
 
 
 def triangular_whitener(moments: Moments, name: str) -> Floats:
@@ -72,6 +75,16 @@ class Detector(MomentsEstimator):
 
     def _check_params(self) -> None:
         check_number("false_alarm_rate", self.false_alarm_rate, 0, 1, above=True)
+
+    def _check_units(self, targets: Floats, moments: Moments) -> None:
+        square = moments.mean @ moments.mean + moments.within().diagonal.sum()
+        for ratio in np.sqrt((targets[:, self.used_bands_] ** 2).sum(axis=1) / square):
+            if ratio and not 1 / _MOST_CONTRAST < ratio < _MOST_CONTRAST:
+                warn(
+                    f"The target is {ratio:.3g} times as bright as a typical pixel, so it may be "
+                    "in other units than X. Bring both to one unit, such as reflectance."
+                )
+                return
 
     def search_ranges(self, n_outputs: int, n_bands: int | None) -> dict[str, Any]:
         return {"false_alarm_rate": (1e-6, 1e-1, "log")}

@@ -6,11 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from skhyper._core import Affine, Chain, Cube, Moments, Plan, Spectra, Stage, warn
+from skhyper._core import Affine, Chain, Cube, Moments, Plan, Spectra, Stage
 
 from ._detector import Detector, area_under_roc, target_distances, triangular_whitener
-
-_MOST_CONTRAST = 30  # in brightness; percent and scaled integers differ from reflectance by more
 
 
 class MatchedFilter(Detector):
@@ -68,7 +66,7 @@ class MatchedFilter(Detector):
             )
         self.mean_, self.target_ = moments.mean, targets[0]
         whitener = triangular_whitener(moments, "MatchedFilter")
-        self._check_units(moments)
+        self._check_units(targets, moments)
         whitened = (self.target_ - self.mean_) @ whitener
         distance = target_distances(whitened)
         self.coef_ = whitener @ whitened / distance**2
@@ -77,15 +75,6 @@ class MatchedFilter(Detector):
         # The error of an estimated covariance widens the scores of new pixels by about this factor.
         factor = (freedom + 1) / left
         self.threshold_ = float(-stdtrit(left, self.false_alarm_rate) * factor / distance)
-
-    def _check_units(self, moments: Moments) -> None:
-        square = self.mean_ @ self.mean_ + moments.within().diagonal.sum()
-        ratio = np.sqrt((self.target_[self.used_bands_] ** 2).sum() / square)
-        if ratio and not 1 / _MOST_CONTRAST < ratio < _MOST_CONTRAST:
-            warn(
-                f"The target is {ratio:.3g} times as bright as a typical pixel, so it may be in "
-                "other units than X. Bring both to one unit, such as reflectance from 0 to 1."
-            )
 
     def stage(self, method: str) -> Stage | None:
         score = Affine.centered(self.mean_, self.coef_[:, None])

@@ -1,5 +1,6 @@
 """Cross-validate a model on what it has not seen, and report the result."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -82,12 +83,16 @@ def evaluate(
     >>> report.accuracy, report.held_out
     (1.0, '5 folds of whole regions')
     """
-    first = X[0] if isinstance(X, list | tuple) and len(X) else None
-    if np.ndim(first) > 2 or (first is None and np.ndim(X) > 2):
+    if np.ndim(X[0] if isinstance(X, list | tuple) and len(X) else X) > 2:
         X, y = labeled_pixels(X, y)
     if y is None:
         raise ValueError("y is None; give the class or the measured value of each row of X.")
+    if isinstance(y, Mapping):
+        raise TypeError("y is a mapping; give one value for each row of X, as labeled_pixels does.")
     check_consistent_length(X, y, groups)
+    if has_positions(X):
+        Labels.check_order(y, Spectra.of(X))
+    targets = list(getattr(y, "columns", ()))
     labels = Labels.of(y if np.ma.isMaskedArray(y) else np.asarray(y), background=None)
     y = labels.values[:, 0] if labels.values.shape[1:] == (1,) else labels.values
     legend = Labels.legend_of(y, Spectra.of(X)) if has_positions(X) else labels.legend
@@ -112,5 +117,5 @@ def evaluate(
     tested, by_position = np.concatenate([test for _, test in splits]), _by_position(X, y, splits)
     if not classifies:
         predicted = np.concatenate([one for one, _ in folds]).reshape(y[tested].shape)
-        return RegressionReport(y, tested, predicted, by_position, held_out)
+        return RegressionReport(y, tested, predicted, by_position, held_out, targets)
     return ClassificationReport(y, tested, folds, by_position, held_out, legend, cut)

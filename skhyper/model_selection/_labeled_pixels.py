@@ -160,7 +160,7 @@ def _columns(
         if any(len(one.shape) == 3 for one in images):
             part["frame"] = frames
         if ids is not None:
-            part["object"] = ids[pixels] + highest[: scenes[index]].sum()
+            part["object"] = ids[pixels].astype(np.int64) + highest[: scenes[index]].sum()
         if len(set(scenes)) < len(images):
             part["scene"] = np.full(len(pixels), scenes[index])
         parts.append(part)

@@ -213,7 +213,13 @@ class RegressionReport(_Report):
     """
 
     def __init__(
-        self, y: Array, tested: Ints, predicted: Array, by_position: Array | None, held_out: str
+        self,
+        y: Array,
+        tested: Ints,
+        predicted: Array,
+        by_position: Array | None,
+        held_out: str,
+        targets: list[Any],
     ) -> None:
         self._measured, self._predicted = (
             one.astype(np.float64).reshape(len(tested), -1) for one in (y[tested], predicted)
@@ -228,6 +234,8 @@ class RegressionReport(_Report):
         self.predictions = _on_rows(tested, predicted.astype(np.float64), len(y), np.nan)
         self.unknown = float(np.isnan(self._predicted).any(axis=1).mean())
         self.held_out = held_out
+        n_targets = self._measured.shape[1]
+        self._targets = targets or [f"target {k}" * (n_targets > 1) for k in range(n_targets)]
 
     @staticmethod
     def _number(value: float) -> str:
@@ -236,8 +244,7 @@ class RegressionReport(_Report):
     def _parts(self) -> tuple[list[str], pd.DataFrame]:
         lines = [f"{len(self._measured):,} spectra, held out in {self.held_out}"]
         lines += [f"Rejected as unknown {self.unknown:.3f}"] * bool(self.unknown)
-        table = pd.DataFrame(self._scores)
-        return lines, table.rename(index=lambda k: f"target {k}" if len(table) > 1 else "")
+        return lines, pd.DataFrame(self._scores, index=self._targets)
 
     def plot(self, ax: "Axes | None" = None, *, target: int = 0) -> "Axes":
         """Draw the predicted values against the measured ones.

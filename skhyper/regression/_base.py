@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, Self, cast
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -59,21 +59,6 @@ class _SquaredLength(Stage):
     def __call__(self, block: Block, out: Array) -> None:
         less = np.empty((0, 0), block.dtype) if self.less is None else self.less.output(block)
         _sum_squares(block.values, less, out)
-
-
-def _check_order(spectra: Spectra, y: Any) -> None:
-    """Refuse lab values whose index lists the objects of X in another order than its rows."""
-    index = getattr(y, "index", None)
-    if not hasattr(index, "to_numpy") or not spectra.is_table:
-        return
-    if (objects := spectra.coord("object")) is None:
-        return
-    ours, theirs = objects.tolist(), list(cast("Any", index))
-    if theirs not in (ours, list(range(len(theirs)))) and set(theirs) == set(ours):
-        raise ValueError(
-            "The index of y lists the objects of X, but not as its rows do. Pass "
-            "y.loc[X.object.values] to match them by object, or y.to_numpy() to match by position."
-        )
 
 
 class BasePLS(MomentsEstimator, PixelTransformer):
@@ -175,7 +160,7 @@ class BasePLS(MomentsEstimator, PixelTransformer):
             The fitted estimator.
         """
         spectra = self._start(X, y)
-        _check_order(spectra, y)
+        Labels.check_order(y, spectra)
         weights = self._weights(spectra, sample_weight)
         if weights is not None and not weights.any():
             raise ValueError("sample_weight is zero for all pixels; give some a positive weight.")
@@ -207,7 +192,7 @@ class BasePLS(MomentsEstimator, PixelTransformer):
                 f"partial_fit holds out whole batches, and cannot follow cv={self.cv!r:.60}; give "
                 "a number of folds or None, or use fit."
             )
-        _check_order(spectra, y)
+        Labels.check_order(y, spectra)
         before, earlier = vars(self).get("moments_"), vars(self).get("classes_")
         target, batch = self._target(spectra, y, listed)
         batch = replace(batch, weights=weights)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy.io import loadmat
 from sklearn.metrics import roc_auc_score
 
-from skhyper import MatchedFilter, SkhyperWarning
+from skhyper import ACEDetector, MatchedFilter, SkhyperWarning, as_spectra
 
 
 def test_it_equals_spy_on_muufl(data_dir):
@@ -53,7 +53,16 @@ def test_refusals():
 
 
 @pytest.mark.parametrize(("of_target", "of_scene"), [(100, 1), (1, 100), (1, 10_000)])
-def test_a_target_in_other_units_draws_a_warning(data_dir, of_target, of_scene):
+@pytest.mark.parametrize("detector", [MatchedFilter, ACEDetector])
+def test_a_target_in_other_units_draws_a_warning(data_dir, detector, of_target, of_scene):
     file = loadmat(data_dir / "muufl/target_detection.mat")
     with pytest.warns(SkhyperWarning, match="other units"):
-        MatchedFilter(file["tgt_spectra"] * of_target).fit(file["hsi_sub"] * of_scene)
+        detector(file["tgt_spectra"] * of_target).fit(file["hsi_sub"] * of_scene)
+
+
+@pytest.mark.parametrize("detector", [MatchedFilter, ACEDetector])
+def test_the_wavelengths_of_targets_in_a_list_are_checked(detector):
+    cube = as_spectra(np.random.default_rng(0).random((9, 9, 4)), wavelengths=[400, 500, 600, 700])
+    assert np.array_equal(np.ravel(detector([cube[3, 3]]).fit(cube).target_), cube[3, 3])
+    with pytest.raises(ValueError, match="wavelengths of target differ"):
+        detector([cube[3, 3][::-1]]).fit(cube)

@@ -264,7 +264,7 @@ def test_images_and_tables_agree(leaves):
     assert_array_equal(model.predict(trays[1].values, groups=objects[1].values), truth)
     assert_array_equal(model.predict(trays[1], groups=objects[1].where(truth > 0)), truth)
     assert model.score(images[1], labels[1]) == 1
-    assert model.score(images[1], labels[1] * 0) == 0
+    assert model.score(images[1], labels[1].values % 3 + 1) == 0
     probabilities = model.predict_proba(images[1])
     assert probabilities.band.values.tolist() == [1, 2, 3]
     assert_array_equal(probabilities.isnull().any("band"), objects[1] == 0)

@@ -8,6 +8,7 @@ from sklearn.preprocessing import StandardScaler
 import skhyper as sh
 
 
+@pytest.mark.filterwarnings("ignore:The classes .* lie mostly in one region")
 def test_pandas_output_keeps_the_positions_that_the_noise_comes_from(pines):
     X, y = sh.labeled_pixels(pines[0][..., ::8].astype(float), pines[1])
     model = make_pipeline(sh.SavGol(5), sh.NAPCA(3))

@@ -1,10 +1,11 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -109,3 +110,16 @@ def test_to_map_puts_rows_back_on_their_grid_with_the_legend():
     assert sh.to_map(X, np.array(NAMES)[y])[1].values[0, 9] == NAMES[2]
     with pytest.raises(ValueError, match="one for each of the"):
         sh.to_map(X, y[1:])
+
+
+def test_lab_values_in_another_order_are_refused_and_their_columns_name_the_rows():
+    values = np.random.default_rng(0).random((20, 3))
+    X = sh.as_spectra(values, objects=np.arange(1, 21))
+    lab = pd.DataFrame(values[:, :2], np.arange(1, 21), ["fat", "water"])
+    report = sh.evaluate(LinearRegression(), X, lab)
+    assert report.rmse.max() < 1e-9
+    assert [line.split()[0] for line in str(report).splitlines()[-2:]] == ["fat", "water"]
+    with pytest.raises(ValueError, match="but not as its rows do"):
+        sh.evaluate(LinearRegression(), X, lab[::-1])
+    with pytest.raises(ValueError, match="but not as its rows do"):
+        sh.CLDA().fit(X, lab.fat[::-1] > 0.5)
