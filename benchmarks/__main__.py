@@ -2,7 +2,11 @@
 
 import argparse
 import importlib
+import os
+import warnings
 from pathlib import Path
+
+os.environ.pop("OPENBLAS_CORETYPE", None)  # before NumPy loads, so that BLAS takes its best kernels
 
 from benchmarks.harness import describe, measure
 from benchmarks.report import save, worst_first
@@ -19,6 +23,7 @@ if args.save and (args.topics or args.k):
     parser.error("--save replaces the whole table, so it takes no topics and no -k")
 
 rows = []
+warnings.simplefilter("ignore")
 for topic in args.topics or TOPICS:
     for case in importlib.import_module(f"benchmarks.cases.{topic}").cases():
         if args.k in f"{case.name} {case.input}" and (args.large or not case.large):

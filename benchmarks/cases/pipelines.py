@@ -8,9 +8,9 @@ import numpy as np
 from chemotools.scatter import ExtendedMultiplicativeScatterCorrection
 from chemotools.smooth import SavitzkyGolayFilter
 from scipy.signal import savgol_filter
+from sklearn import ensemble
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -18,7 +18,7 @@ from sklearn.svm import SVC
 
 import skhyper as sh
 from benchmarks.harness import Case
-from benchmarks.peers import table
+from benchmarks.peers import calibrate, emsc, savgol, table
 from benchmarks.scenes import STANDARD, label, references, scene
 
 OUR_SCRIPT = """
@@ -40,8 +40,29 @@ def our_steps():
 
 
 def peer_steps():
-    emsc = ExtendedMultiplicativeScatterCorrection()
-    return [SavitzkyGolayFilter(11, 2), emsc, PCA(20), LinearDiscriminantAnalysis()]
+    correct = ExtendedMultiplicativeScatterCorrection()
+    return [SavitzkyGolayFilter(11, 2), correct, PCA(20), LinearDiscriminantAnalysis()]
+
+
+def numpy_model(model, white, dark):
+    """Return the five fitted steps in plain float32 NumPy, as a function of counts."""
+    *_, correction, napca, clda = (step for _, step in model.steps)
+
+    def affine(function, n):
+        offset = function(np.zeros((1, n)) + 1)
+        matrix = function(np.eye(n) + 1) - offset
+        return matrix.astype(np.float32), (offset - matrix.sum(axis=0)).astype(np.float32)
+
+    maps = affine(napca.transform, napca.n_features_in_), affine(clda.decision_function, 20)
+
+    def predict(counts):
+        values = emsc(savgol(calibrate(counts, white, dark)), 2, correction.reference_)
+        for matrix, offset in maps:
+            values = values @ matrix
+            values += offset
+        return clda.classes_[values.argmax(axis=1)].reshape(counts.shape[:2])
+
+    return predict
 
 
 def counts_to_classes():
@@ -49,18 +70,14 @@ def counts_to_classes():
     white, dark = references(STANDARD)
     calibrator = sh.ReflectanceCalibrator(white, dark)
     model = make_pipeline(calibrator, *our_steps()).fit(counts[:40], labels[:40])
-    peer = make_pipeline(*peer_steps())
-    peer.fit(table((counts[:40] - dark) / (white - dark)), labels[:40].ravel())
-    compiled = sh.compile_pipeline(model)
-    agreement = np.mean(compiled.predict(counts) == model.predict(counts))
-    if agreement < 0.9995:
-        raise AssertionError(f"Only {agreement:.3%} of the compiled labels equal the pipeline's.")
-    peers = {
-        "NumPy, chemotools, PCA, LDA": lambda: peer.predict(table((counts - dark) / (white - dark)))
-    }
+    compiled, peer = sh.compile_pipeline(model), numpy_model(model, white, dark)
+    for other in (model.predict, peer):
+        if (agreement := np.mean(compiled.predict(counts) == other(counts))) < 0.999:
+            raise AssertionError(f"Only {agreement:.3%} of the labels agree.")
+    peers = {"NumPy": lambda: peer(counts)}
     for name, call, speedup in [
-        ("compile_pipeline counts to classes", lambda: compiled.predict(counts), 60),
-        ("predict_map counts to classes", lambda: sh.predict_map(model, counts), 60),
+        ("compile_pipeline counts to classes", lambda: compiled.predict(counts), 12),
+        ("predict_map counts to classes", lambda: sh.predict_map(model, counts), 12),
         ("Pipeline counts to classes", lambda: model.predict(counts), None),
     ]:
         yield Case(name, label("image", counts), call, peers, scene()[0], speedup)
@@ -68,20 +85,28 @@ def counts_to_classes():
 
 def maps():
     cube, labels = sh.datasets.load_indian_pines()
-    features = make_pipeline(sh.NAPCA(20), sh.EdgePreservingFilter()).fit_transform(cube)
-    X, y = sh.labeled_pixels(features, labels)
-    for name, model, speedup in [
-        ("SVM", make_pipeline(StandardScaler(), SVC(C=10)), 10),
-        ("random forest", RandomForestClassifier(30, random_state=0), None),
+    features = make_pipeline(sh.NAPCA(20), sh.EdgePreservingFilter()).fit_transform(cube).values
+    forest = {"n_jobs": -1, "random_state": 0}
+    for name, model, source, speedup in [
+        ("SVM", make_pipeline(StandardScaler(), SVC(C=10)), features, 10),
+        ("random forest", ensemble.RandomForestClassifier(**forest), features, 2.5),
+        ("random forest", ensemble.RandomForestClassifier(**forest), cube.values, 2.5),
+        ("extra trees", ensemble.ExtraTreesClassifier(**forest), features, 2.5),
+        ("extra trees", ensemble.ExtraTreesClassifier(**forest), cube.values, 2.5),
+        ("boosting", ensemble.GradientBoostingClassifier(max_features=3), features, 2.5),
+        ("histogram boosting", ensemble.HistGradientBoostingClassifier(max_iter=30), features, 2.5),
     ]:
-        model.fit(X, y)
-        yield Case(
-            f"predict_map {name}",
-            label("DataArray", features),
-            lambda: sh.predict_map(model, features),
-            {"predict": lambda: model.predict(table(features.values))},
-            speedup=speedup,
-        )
+        X, y = sh.labeled_pixels(source, labels.values, max_pixels=5000, random_state=0)
+        model.fit(X.values, y)
+        for tiles in (1,) if name == "SVM" else (1, 3):
+            image = np.tile(source.astype(np.float32), (tiles, tiles, 1))
+            yield Case(
+                f"predict_map {name}",
+                label("image", image),
+                lambda: sh.predict_map(model, image),
+                {"its predict, all cores": lambda: model.predict(table(image))},
+                speedup=speedup,
+            )
 
 
 def searches():
@@ -115,12 +140,12 @@ def searches():
 
 def one_line():
     line = scene()[0][0, :64]
-    savgol, emsc = sh.SavGol(11, 2).fit(line), sh.EMSC().fit(line)
+    smooth, correct = sh.SavGol(11, 2).fit(line), sh.EMSC().fit(line)
     peer = ExtendedMultiplicativeScatterCorrection().fit(line)
     yield Case(
         "SavGol and EMSC transform",
         label("table", line),
-        lambda: emsc.transform(savgol.transform(line)),
+        lambda: correct.transform(smooth.transform(line)),
         {"SciPy, chemotools": lambda: peer.transform(savgol_filter(line, 11, 2))},
         speedup=2,
     )

@@ -100,6 +100,7 @@ def cases():
                 lambda: sh.EdgePreservingFilter().fit_transform(image),
                 {"guided filter on OpenCV": lambda: guided_filter(image)},
                 copy_of=image,
+                speedup=1.5,
             )
 
     chunked = sh.as_spectra(np.tile(scores, (8, 3, 1))).chunk(row=580)

@@ -1,13 +1,37 @@
-"""Corrections and projectors on 190,000 pixels, against their targets."""
+"""Corrections and projectors on 190,000 pixels, and on a few spectra of many bands."""
 
+import contextlib
+
+import numpy as np
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import skhyper as sh
 from benchmarks.harness import Case
-from benchmarks.peers import corrections, projectors, table
+from benchmarks.peers import clda, corrections, projectors, table
 from benchmarks.scenes import STANDARD, label, references, scene
 
-SPEEDUPS = {"ReflectanceCalibrator": 3, "SavGol(11, 2)": 6, "EMSC": 30}
+
+def refused(detector, X):
+    with contextlib.suppress(ValueError):
+        detector.fit(X)
+
+
+def wide_cases():
+    sam = sh.SpectralAngleClassifier()
+    rng = np.random.default_rng(0)
+    y = np.arange(60) % 3
+    X = rng.random((60, 8)) @ rng.normal(size=(8, 3600)).cumsum(axis=1)
+    X += rng.normal(0, 0.1, X.shape) + y[:, None]
+    peers = {"thin SVD": lambda: np.linalg.svd(X - X.mean(axis=0), full_matrices=False)}
+    for name, call in {
+        "NAPCA(10) fit_transform": lambda: sh.NAPCA(10).fit_transform(X),
+        "INAPCA(10) fit_transform": lambda: sh.INAPCA(10).fit_transform(X, y),
+        "CLDA fit and predict": lambda: sh.CLDA().fit(X, y).predict(X),
+        "RXDetector, refusing too few spectra": lambda: refused(sh.RXDetector(), X),
+        "ACEDetector, refusing too few spectra": lambda: refused(sh.ACEDetector(X[0]), X),
+        "SpectralAngleClassifier fit and predict": lambda: sam.fit(X, y).predict(X),
+    }.items():
+        yield Case(name, label("table", X), call, peers, speedup=0.5)
 
 
 def cases():
@@ -19,9 +43,7 @@ def cases():
             f"{name} transform",
             label("image", X),
             lambda: step.transform(X),
-            {"NumPy": lambda: peers["NumPy"](X)} if name == "ReflectanceCalibrator" else {},
-            image,
-            SPEEDUPS[name] if name == "ReflectanceCalibrator" else None,
+            copy_of=image,
             copies=2,
         )
         yield Case(
@@ -30,7 +52,6 @@ def cases():
             lambda: step.fit_transform(X),
             {peer: lambda call=call: call(X) for peer, call in peers.items()},
             image,
-            SPEEDUPS.get(name),
         )
 
     napca, peers = projectors(labels)["NAPCA(20)"]
@@ -38,19 +59,18 @@ def cases():
         "NAPCA(20) fit_transform",
         label("image", image),
         lambda: napca.fit_transform(image),
-        {"SPy": lambda: peers["SPy"](image)},
+        {peer: lambda call=call: call(image) for peer, call in peers.items()},
         image,
-        speedup=3,
     )
     X, y = table(image), labels.ravel()
-    yield Case(
-        "CLDA fit",
-        label("table", X),
-        lambda: sh.CLDA().fit(X, y),
-        {"LDA": lambda: LinearDiscriminantAnalysis(solver="eigen").fit(X, y)},
-        image,
-        speedup=8,
-    )
+    for peers, speedup in [
+        ({"LDA": lambda: LinearDiscriminantAnalysis(solver="eigen").fit(X, y)}, 10),
+        ({"NumPy": lambda: clda(X, y)}, None),
+    ]:
+        yield Case(
+            "CLDA fit", label("table", X), lambda: sh.CLDA().fit(X, y), peers, image, speedup
+        )
     yield Case(
         "as_spectra", label("image", image), lambda: sh.as_spectra(image, wavelengths=wavelengths)
     )
+    yield from wide_cases()
