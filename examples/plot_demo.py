@@ -2,18 +2,20 @@
 Classify the crops of Indian Pines
 ==================================
 
-The main job, from a cube to a map: reduce 200 noisy bands, smooth within fields, tune a support
-vector machine on held-out blocks, and classify every pixel. The map is saved as ``class_map.png``.
+The whole job as one model: tune it, score it on fields that it has not seen, save it and map the
+scene. The picture is saved as ``class_map.png``.
 
 The scene and its labels are by Baumgardner, Biehl and Landgrebe (2015), CC BY 3.0.
 """
 
 # %%
-# Features need no labels, so they come from the whole image.
+# Labeled pixels form a table, which remembers its image.
+import tempfile
+import warnings
+from pathlib import Path
+
 import matplotlib.pyplot as plt
-import numpy as np
-from sklearn.metrics import accuracy_score, balanced_accuracy_score, cohen_kappa_score
-from sklearn.model_selection import GridSearchCV, cross_val_predict
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -21,46 +23,41 @@ from sklearn.svm import SVC
 import skhyper as sh
 
 cube, labels = sh.datasets.load_indian_pines()
-features = make_pipeline(sh.NAPCA(20), sh.EdgePreservingFilter()).fit_transform(cube)
-X, y = sh.labeled_pixels(features, labels)
-print(f"Indian Pines: {cube.shape}, {len(y)} labeled pixels in {len(set(y))} classes")
+X, y = sh.labeled_pixels(cube, labels)
+print(f"Indian Pines: {cube.shape}, {len(y)} labeled pixels in {len(set(y))} classes\n")
 
 # %%
-# Neighboring pixels are near copies, so the search holds out whole blocks.
-cv = sh.SpatialBlockKFold()
-model = make_pipeline(StandardScaler(), SVC())
-search = GridSearchCV(model, {"svc__C": [1, 10, 100]}, cv=cv).fit(X, y)
-
-print(f"\nAccuracy on held-out blocks of {cv.block_size} x {cv.block_size} pixels:")
-results = search.cv_results_
-for C, mean, spread in zip(
-    results["param_svc__C"], results["mean_test_score"], results["std_test_score"], strict=True
-):
-    print(f"  C = {C:<4} {mean:.3f} +/- {spread:.3f} over {cv.n_splits} folds")
+# The classifier to try first. Each fold holds out whole fields, and the report marks the crops
+# that have only one; the splitter's warning would say the same.
+warnings.filterwarnings("ignore", "The classes .* one region", sh.SkhyperWarning)
+model = sh.SpectralSpatialClassifier()
+report = sh.evaluate(model, X, y)
+print(report)
 
 # %%
-# Each labeled pixel, as predicted by a model that saw no label in or beside its block.
-held_out = cross_val_predict(search.best_estimator_, X, y, cv=cv)
-print(
-    f"\nWith C = {search.best_params_['svc__C']}: accuracy {accuracy_score(y, held_out):.3f}, "
-    f"mean over classes {balanced_accuracy_score(y, held_out):.3f}, "
-    f"kappa {cohen_kappa_score(y, held_out):.3f}"
-)
-print(
-    "These scores hold for unlabeled parts of this image that lie near labeled ones, and C was\n"
-    "chosen on the same folds. Only held-out images can speak for a new image."
-)
+# A stock pipeline takes a spatial step too, and one search tunes it with the classifier. Given the
+# search, ``evaluate`` scores it on fields that had no part in its choice.
+pipeline = make_pipeline(sh.NAPCA(20), sh.EdgePreservingFilter(), SVC())
+grid = {"edgepreservingfilter__sigma_range": [1, 4], "svc__C": [1, 10]}
+others = {
+    "NAPCA, filter and SVM, tuned": GridSearchCV(pipeline, grid, cv=sh.SpatialBlockKFold(2)),
+    "SVM on the spectra": make_pipeline(StandardScaler(), SVC(C=100)),
+}
+print(f"\nAccuracy on unseen fields\n  {report.accuracy:.2f}  SpectralSpatialClassifier")
+for name, other in others.items():
+    print(f"  {sh.evaluate(other, X, y, n_jobs=2).accuracy:.2f}  {name}")
+print(f"  {report.position_only:.2f}  Position alone")
 
 # %%
-# The final model has learned from every label.
-class_map = sh.predict_map(search, features)
-held_out_map = np.zeros(labels.shape, y.dtype)
-held_out_map[X.row, X.col] = held_out
+# The final model learns from every label. One file stores it, and one call applies it.
+with tempfile.TemporaryDirectory() as folder:
+    sh.save_model(Path(folder, "crops.skh"), model.fit(X, y))
+    class_map = sh.predict_map(sh.load_model(Path(folder, "crops.skh")), cube)
 
 figure, axes = plt.subplots(1, 3, figsize=(13, 4.2), layout="constrained")
-maps = {"Labels": labels, "Held-out predictions": held_out_map, "Class map": class_map}
-for ax, (title, values) in zip(axes, maps.items(), strict=True):
-    sh.display.plot_map(values, class_names=labels, legend=values is class_map, ax=ax)
+maps = {"Labels": labels, "Each field, held out": sh.to_map(X, report.predictions)}
+for ax, (title, values) in zip(axes, (maps | {"Class map": class_map}).items(), strict=True):
+    sh.display.plot_map(values, legend=values is class_map, ax=ax)
     ax.set_title(title)
 figure.savefig("class_map.png", dpi=110)
 print("\nSaved class_map.png")

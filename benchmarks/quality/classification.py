@@ -5,7 +5,6 @@ Run ``python -m benchmarks.quality.classification``. It writes ``classification.
 SKHYPER_TEST_DATA names; without it the first table is printed for Indian Pines and not written.
 """
 
-import csv
 import os
 import warnings
 from pathlib import Path
@@ -20,8 +19,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import skhyper as sh
+from benchmarks.report import write_table
 
-FIGURES = Path(__file__).parents[2] / "docs" / "figures"
 SALAMI_DAYS = ("01", "06", "13", "20", "28")
 # Labels a class, and how many times the folds and the labels are drawn.
 AMOUNTS = {2000: 1, 10: 5}
@@ -139,23 +138,16 @@ def split_rows(X, y):
         yield row
 
 
-def report(rows, path):
-    table = []
-    for row in rows:
-        table.append({k: f"{v:.3f}" if isinstance(v, float) else v for k, v in row.items()})
-        print("; ".join(f"{name}: {value}" for name, value in table[-1].items()), flush=True)
-    if path:
-        with path.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, list(table[0]), lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(table)
+def lines(rows):
+    for index, row in enumerate(rows):
+        yield from [list(row)] * (index == 0)
+        yield list(row.values())
 
 
 if __name__ == "__main__":
-    # Of classes that lie in one region, and of too few labels for NAPCA, in every fold.
-    warnings.filterwarnings("ignore", "The classes|The noise", sh.SkhyperWarning)
+    warnings.filterwarnings("ignore", "The classes", sh.SkhyperWarning)
     data = os.environ.get("SKHYPER_TEST_DATA")
     tables = {name: sh.labeled_pixels(*scene) for name, scene in scenes(data)}
     rows = (row for name, table in tables.items() for row in scene_rows(name, *table))
-    report(rows, data and FIGURES / "classification.csv")
-    report(split_rows(*tables["Indian Pines"]), FIGURES / "splits.csv")
+    write_table("classification.csv", lines(rows), complete=bool(data))
+    write_table("splits.csv", lines(split_rows(*tables["Indian Pines"])))
