@@ -239,7 +239,8 @@ class Labels:
     def mask(cls, mask: Any, spectra: Spectra) -> Bools:
         """Return a mask flat: true where it has a value other than 0."""
         flat = _flat(mask, spectra, "mask", per_frame=True)
-        known = _present(flat, Packing.no_data_of(attrs_of(mask)))
+        fill = [value for value in [Legend.of(mask).fill] if value is not None]
+        known = _present(flat, [*Packing.no_data_of(attrs_of(mask)), *fill])
         return known & np.asarray(np.ma.getdata(flat) != 0)
 
     @classmethod

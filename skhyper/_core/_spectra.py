@@ -19,7 +19,7 @@ from ._place import Place
 from ._threads import run_parallel
 from ._types import Array, Bools, Cube, Floats, Ints
 from ._values import Packing, border_bands, working_dtype
-from .containers import as_row, attrs_of, is_dask, pack, pixel_coord, unpack
+from .containers import as_row, attrs_of, check_frame, is_dask, pack, pixel_coord, unpack
 
 BLOCK_VALUES = 2**19  # two megabytes of float32, which stay in cache from one stage to the next
 LAZY_BLOCK_VALUES = 2**20  # each read of a lazy array has xarray's overhead
@@ -118,6 +118,12 @@ class Spectra:
                     f"The wavelengths of {name} differ from those of X ({mismatch}); bring it onto "
                     "them with BandResampler."
                 )
+            check_frame(value)
+            if spectra.n_bands == bands.n and (lost := bands.good & ~spectra.bands.good).any():
+                raise ValueError(
+                    f"{name} flags {bands.describe(np.flatnonzero(lost).tolist())} as bad, and X "
+                    "does not. Flag such bands in X too, or drop them from both with BandSelector."
+                )
             value = spectra.read()
         table = np.atleast_2d(np.ma.filled(np.ma.array(value, np.float64, copy=True), np.nan))
         if table.shape == (bands.n, 1):
@@ -198,6 +204,7 @@ class Spectra:
         columns, marks = np.arange(len(bands)), self.packing.no_pixel if self.packing else ()
         doubtful = [even_pixels(values, columns, mark, mark) for mark in marks]
         if self.packing is not None:
+            doubtful += [] if self.packing.border is None else [borders(values, columns)]
             self.packing.take(bands).apply(values := writable(values))
         doubtful += [] if self.border_bands is None else [borders(values, columns)]
         if any(map(len, doubtful)):  # only all their bands tell whether these pixels are missing

@@ -177,3 +177,24 @@ def test_a_border_is_missing_where_each_band_has_its_own_scale(tmp_path, fill, k
     for values in (sh.SNV().fit_transform(image), opened, opened[..., 2:4]):
         assert np.isnan(values[0]).all()
         assert np.isfinite(values[1:]).all()
+
+
+@pytest.mark.parametrize("kind", [sh.MatchedFilter, sh.ACEDetector, sh.MSC, sh.EMSC])
+def test_a_band_that_a_given_spectrum_flags_is_not_used(kind):
+    X = sh.as_spectra(np.random.default_rng(0).random((50, 9)))
+    with pytest.raises(ValueError, match="flags band 4"):
+        kind(X[:1].assign_coords(good_band=("band", np.arange(9) != 4))).fit(X)
+
+
+def test_an_index_finds_a_border_under_scales_by_band():
+    counts = np.random.default_rng(0).integers(100, 4000, (2, 5, 9), dtype=np.int16)
+    counts[0] = -50
+    image = sh.as_spectra(counts, wavelengths=np.linspace(500, 900, 9))
+    index = sh.SpectralIndex((800, 650)).fit_transform(image.assign_attrs(scales=range(1, 10)))
+    assert np.isnan(index).all(axis=(1, 2)).values.tolist() == [True, False]
+
+
+def test_the_fill_of_a_mask_lies_outside_it():
+    model, mask = sh.SpectralAngleClassifier().fit(np.eye(2), [1, 2]), xr.DataArray([[1, -1]])
+    found = sh.predict_map(model, np.eye(2)[None], mask=mask.assign_attrs(fill=-1))
+    assert found.tolist() == [[1, 0]]
