@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.compose import ColumnTransformer
 from sklearn.utils import _safe_indexing, check_consistent_length
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 
-from skhyper._core import Array, Cube, Ints, Labels, Spectra
+from skhyper._core import Array, Cube, Ints, Labels, Spectra, containers
 from skhyper.pipeline import CompiledPipeline
 
 from ._labeled_pixels import labeled_pixels
@@ -20,11 +22,18 @@ from ._units import Positions, has_positions
 Splits = list[tuple[Ints, Ints]]
 
 
-def _fold(model: Any, X: Cube, y: Array, train: Ints, test: Ints) -> tuple[Array, Any]:
+def _parts(model: Any) -> list[Any]:
+    return list(model.get_params().values()) if hasattr(model, "get_params") else []
+
+
+def _fold(model: Any, X: Cube, y: Array, groups: Any, train: Ints, test: Ints) -> tuple[Array, Any]:
     """Return the predictions for one fold, and the label of those that are rejected."""
+    params, cv = {}, model.cv if hasattr(model, "return_train_score") else None
+    if groups is not None and get_routing_for_object(cv).consumes("split", ["groups"]):
+        params["groups"] = np.asarray(groups)[train]  # a search keeps them whole too
     token = IS_INNER.set(True)
     try:
-        model.fit(_safe_indexing(X, train), y[train])
+        model.fit(_safe_indexing(X, train), y[train], **params)
     finally:
         IS_INNER.reset(token)
     unknown = getattr(CompiledPipeline(model), "unknown_", None)
@@ -85,6 +94,8 @@ def evaluate(
     """
     if np.ndim(X[0] if isinstance(X, list | tuple) and len(X) else X) > 2:
         X, y = labeled_pixels(X, y)
+    elif not any(isinstance(part, ColumnTransformer) for part in _parts(model)):
+        containers.check_frame(X)  # a stock model would learn from a target among the bands
     if y is None:
         raise ValueError("y is None; give the class or the measured value of each row of X.")
     if isinstance(y, Mapping):
@@ -93,7 +104,7 @@ def evaluate(
     if has_positions(X):
         Labels.check_order(y, Spectra.of(X))
     targets = list(getattr(y, "columns", ()))
-    labels = Labels.of(y if np.ma.isMaskedArray(y) else np.asarray(y), background=None)
+    labels = Labels.of(y, background=None)
     y = labels.values[:, 0] if labels.values.shape[1:] == (1,) else labels.values
     legend = Labels.legend_of(y, Spectra.of(X)) if has_positions(X) else labels.legend
     if not (known := labels.known.reshape(len(y), -1).all(axis=1)).all():
@@ -113,7 +124,7 @@ def evaluate(
         held_out += " of blocks, which cut fields" if kind == "blocks" else f" of whole {kind}"
     elif hasattr(cv, "split") or not np.iterable(cv):
         held_out += f" by {type(splitter).__name__}"
-    folds = Parallel(n_jobs)(delayed(_fold)(clone(model), X, y, *split) for split in splits)
+    folds = Parallel(n_jobs)(delayed(_fold)(clone(model), X, y, groups, *split) for split in splits)
     tested, by_position = np.concatenate([test for _, test in splits]), _by_position(X, y, splits)
     if not classifies:
         predicted = np.concatenate([one for one, _ in folds]).reshape(y[tested].shape)

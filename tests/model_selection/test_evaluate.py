@@ -6,7 +6,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 from sklearn.linear_model import LinearRegression, Ridge
-from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit, cross_val_predict
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 
 import skhyper as sh
@@ -123,3 +123,23 @@ def test_lab_values_in_another_order_are_refused_and_their_columns_name_the_rows
         sh.evaluate(LinearRegression(), X, lab[::-1])
     with pytest.raises(ValueError, match="but not as its rows do"):
         sh.CLDA().fit(X, lab.fat[::-1] > 0.5)
+
+
+def test_a_target_among_the_bands_is_refused_and_no_data_is_left_out():
+    X = np.random.default_rng(0).random((40, 5))
+    y = X.sum(axis=1)
+    frame = xr.DataArray(X, {"band": np.arange(900, 905)}, ("pixel", "band")).to_pandas()
+    with pytest.raises(ValueError, match="fat"):
+        sh.evaluate(Ridge(), frame.rename(columns=str).assign(fat=y), y)
+    given = xr.DataArray(np.r_[-9999, y[1:]], attrs={"_FillValue": -9999})
+    assert_allclose(sh.evaluate(Ridge(), X, given).rmse, sh.evaluate(Ridge(), X[1:], y[1:]).rmse)
+
+
+@pytest.mark.parametrize("inner", [GroupKFold(2), 2])
+def test_a_search_gets_the_groups_if_its_splitter_takes_them(inner):
+    rng, groups = np.random.default_rng(0), np.arange(40) % 10
+    X, y = rng.random((40, 3)), rng.random(40)
+    search = GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, cv=inner)
+    params = {} if inner == 2 else {"groups": groups}
+    expected = cross_val_predict(search, X, y, cv=GroupKFold(5).split(X, y, groups), params=params)
+    assert_allclose(sh.evaluate(search, X, y, groups=groups).predictions, expected)
