@@ -56,12 +56,11 @@ print(johansen.report())
 
 # %%
 # Under uneven light the two classes overlap in reflectance, and less so in the residuals.
-names = field.labels.class_names
 fig, axes = plt.subplots(1, 3, figsize=(13, 3.6), layout="constrained")
 sh.display.plot_image(field_cube, ax=axes[0]).set_title("The test panel")
 panels = {"Fused spectra": X_test, "Residuals": johansen.transform(X_test)}
 for ax, (title, spectra) in zip(axes[1:], panels.items(), strict=True):
-    sh.display.plot_spectra(spectra, y_test, class_names=names, ax=ax)
+    sh.display.plot_spectra(spectra, y_test, ax=ax)
     ax.set(title=title, ylabel="Reflectance")
 
 # %%
@@ -97,7 +96,7 @@ for column, (conditioning, step) in zip(axes.T, conditioners.items(), strict=Tru
         row = {name: metric(y_test == 2, predicted == 2) for name, metric in metrics.items()}
         scores[conditioning, kind] = row
         damage = sh.predict_map(model, field_cube, mask=on_panel)
-        sh.display.plot_map(damage, class_names=names, legend=False, ax=ax)
+        sh.display.plot_map(damage, class_names=field.labels, legend=False, ax=ax)
         ax.contour(field.mask, [0.5], colors="black", linewidths=0.6)
         ax.set_title(f"{conditioning}, {kind}: F1 {row['F1']:.2f}", fontsize=10)
         ax.set(xlim=(10, 117), ylim=(80, 15))
@@ -110,5 +109,5 @@ plt.show()
 # Without conditioning, the glare is taken for damage. All four corrections remove it, and score
 # alike. That gain comes from light that training did not show: set ``lighting=1`` for the first
 # panel too, and the plain spectra win, because the corrections also discard the crack's brightness.
-# Cointegration residuals keep the size of a spectrum's features, which SNV and EMSC divide away:
-# they win where that size tells the classes apart, but only SNV and EMSC are blind to the gain.
+# Cointegration residuals keep the size of a spectrum's features, and with it the gain, which SNV
+# and EMSC divide away.

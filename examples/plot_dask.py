@@ -17,7 +17,6 @@ from pathlib import Path
 import joblib
 import matplotlib.pyplot as plt
 from distributed import Client, LocalCluster
-from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import skhyper as sh
@@ -45,31 +44,29 @@ cluster = LocalCluster(
 client = Client(cluster)
 
 # %%
-# Fit and tune
-# ------------
-# NAPCA learns from every pixel in one pass, and its scores stay lazy. The labeled pixels are few
-# enough for memory, and joblib sends the folds of the search to the workers.
+# Score and fit
+# -------------
+# The labeled pixels are few enough for memory. The filter finds their neighbors in the file, and
+# joblib sends the folds to the workers.
 
-cube = sh.read_envi(path, chunks=30)
-napca = sh.NAPCA(20).fit(cube)
-X, y = sh.labeled_pixels(napca.transform(cube), labels)
-cv = sh.SpatialBlockKFold(random_state=0)
-search = GridSearchCV(sh.CLDA(), {"shrinkage": [1e-4, 1e-2, 1e-1]}, cv=cv)
-with joblib.parallel_config(backend="dask", n_jobs=-1):
-    search.fit(X, y)
-print(f"Accuracy on held-out blocks of this image: {search.best_score_:.2f}")
+cube = sh.open_cube(path, chunks=30)
+X, y = sh.labeled_pixels(cube, labels)
+model = make_pipeline(sh.NAPCA(20), sh.EdgePreservingFilter(), sh.CLDA())
+with joblib.parallel_config(backend="dask"):
+    report = sh.evaluate(model, X, y, n_jobs=-1)
+print(f"Accuracy on unseen fields: {report.accuracy:.2f}")
+model.fit(X, y)
 
 # %%
 # Classify
 # --------
 # The map is computed as it is written, and is compared with that of a run without Dask.
 
-model = make_pipeline(napca, search.best_estimator_)
-sh.write_envi(path.with_name("map.hdr"), sh.predict_map(model, cube).assign_attrs(labels.attrs))
+sh.write_envi(path.with_name("map.hdr"), sh.predict_map(model, cube))
 client.close()
 cluster.close()
 
-classes = sh.read_envi(path.with_name("map.hdr")).load()
+classes = sh.open_cube(path.with_name("map.hdr")).load()
 print("Pixels that differ from a local run:", int((classes != sh.predict_map(model, image)).sum()))
 folder.cleanup()
 

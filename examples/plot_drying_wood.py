@@ -145,7 +145,7 @@ for k, ax in enumerate(loadings):
 chosen = archetypes[[0, len(archetypes) // 2, -1]]
 axes = plt.subplots(len(terms), figsize=(8, 9), layout="constrained")[1]
 for ax, (term, title) in zip(axes, terms.items(), strict=True):
-    plot_video(model.coefficients_.sel(band=term).rename(title), frames=chosen, ax=ax)
+    plot_video(model.coefficients_.sel(band=term, drop=True).rename(title), frames=chosen, ax=ax)
 
 # %%
 # Without motion compensation

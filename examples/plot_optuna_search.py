@@ -1,19 +1,18 @@
 """
-Tune a pipeline with OptunaSearchCV
+Tune a spatial pipeline with Optuna
 ===================================
 
-``search_space`` gives valid distributions for every skhyper step, so that six parameters can be
-tuned without writing a range. This needs the ``optuna`` extra.
+``search_space`` gives valid distributions for every skhyper step, so the projection, the spatial
+filter and the classifier are tuned together without writing a range. Does that help on fields that
+the search has not seen? This needs the ``optuna`` extra.
 """
 
 # %%
 import warnings
 
 import matplotlib.pyplot as plt
-import numpy as np
 import optuna
 from optuna_integration import OptunaSearchCV
-from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import skhyper as sh
@@ -23,25 +22,24 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 warnings.filterwarnings("ignore", message="`optuna.terminator`")
 
-X, y = sh.labeled_pixels(*sh.datasets.load_indian_pines())
-model = make_pipeline(sh.SavGol(), sh.EMSC(), sh.NAPCA(60), sh.CLDA())
+cube, labels = sh.datasets.load_indian_pines()
+X, y = sh.labeled_pixels(cube, labels)
+model = make_pipeline(sh.NAPCA(40), sh.EdgePreservingFilter(), sh.CLDA())
 space = sh.search_space(model)
 for name, distribution in space.items():
     print(name, distribution)
 
 # %%
-cv = sh.SpatialBlockKFold()
-search = OptunaSearchCV(model, space, cv=cv, n_trials=20, random_state=0).fit(X, y)
-untuned = cross_val_score(model, X, y, cv=cv).mean()
-print(search.best_params_, f"{search.best_score_:.3f} against {untuned:.3f} untuned")
+# A search's ``best_score_`` comes from the folds that chose it. `evaluate` runs the whole search
+# within each training set, and tests its choice on other fields. Those are few, so chance counts:
+# with other folds and seeds the filter's gain stays, and that of the tuning mostly goes.
+search = OptunaSearchCV(model, space, cv=sh.SpatialBlockKFold(3), n_trials=12, random_state=0)
+models = {"CLDA on spectra": sh.CLDA(), "Untuned pipeline": model, "Tuned pipeline": search}
 
-# %%
-# The best of many trials is a little optimistic, since the same folds chose it.
-scores = [trial.value for trial in search.trials_]
-_, ax = plt.subplots(layout="constrained")
-ax.plot(scores, "o", label="Trial")
-ax.plot(np.maximum.accumulate(scores), drawstyle="steps-post", label="Best so far")
-ax.axhline(untuned, color="gray", linestyle="--", label="Untuned")
-ax.set(xlabel="Trial", ylabel="Accuracy on held-out blocks", xticks=range(0, 20, 5))
-ax.legend()
+_, axes = plt.subplots(1, 4, figsize=(13, 3.7), sharey=True, layout="constrained")
+sh.display.plot_map(labels, legend=False, ax=axes[0]).set_title("Labels")
+for ax, (name, one) in zip(axes[1:], models.items(), strict=True):
+    report = sh.evaluate(one, X, y)
+    sh.display.plot_map(sh.to_map(X, report.predictions), legend=False, ax=ax)
+    ax.set_title(f"{name}: {report.accuracy:.0%}")
 plt.show()

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.model_selection import GridSearchCV, ShuffleSplit, cross_val_score
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -54,14 +54,14 @@ axes[0].set_ylabel("Wavelength (nm)")
 figure.colorbar(mesh, label="Squared correlation")
 
 # %%
-# Score each kind of spectrum under the paper's split and under a split by object. The control
+# Score each kind of spectrum under the paper's split and on held-out trays. The control
 # deals the leaves' labels out anew, so that nothing is left to learn. The models are smaller than
 # the paper's, to save time.
 _, firsts, leaf = np.unique(X.object, return_index=True, return_inverse=True)
 targets = {"true": y, "shuffled": np.random.default_rng(0).permutation(y[firsts])[leaf]}
 splits = {
     "random split": ShuffleSplit(1, test_size=0.3, random_state=0),
-    "split by object": sh.SpatialBlockKFold(3),
+    "held-out trays": sh.SpatialBlockKFold(3),
 }
 classifiers = {
     "Random forest": RandomForestClassifier(20, max_features=5, random_state=0),
@@ -83,37 +83,33 @@ for row, (kind, classifier) in zip(axes, classifiers.items(), strict=True):
         for name, before in steps.items():
             data = synthesize(X, target, 100) if name.startswith("Random") else (X, target)
             model = make_pipeline(*before, classifier)
-            scores.loc[name] = [
-                cross_val_score(model, *data, cv=split, scoring="f1_macro").mean()
-                for split in splits.values()
-            ]
+            scores.loc[name] = [sh.evaluate(model, *data, cv=cv).accuracy for cv in splits.values()]
         scores.plot.bar(ax=ax, rot=0, width=0.8, legend=False, title=f"{kind}, {truth} labels")
         ax.axhline(1 / 3, color="black", linestyle=":", label="chance")
-        ax.set(ylim=(0, 1.1), ylabel="Macro F1")
+        ax.set(ylim=(0, 1.1), ylabel="Accuracy")
         for bars in ax.containers:
             ax.bar_label(bars, fmt="%.2f", padding=-14, color="white")
 figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 # %%
-# Only the split by object falls to chance in the control. Some of the gain survives that split,
+# Only held-out trays fall to chance in the control. Some of the gain survives on them,
 # because the test leaves were synthesized too. :class:`~skhyper.ObjectClassifier` does so within a
 # model, and gives each leaf one label. Tune its representation, and map the tray that has waited.
 search = GridSearchCV(
     sh.ObjectClassifier(classifiers["Random forest"], n_per_object=50, random_state=0),
     {"representation": ["pixels", "mean", "bootstrap_mean", "random_reflectance"]},
     cv=sh.SpatialBlockKFold(3),
-    scoring="f1_macro",
 ).fit(X, y)
 print(pd.DataFrame(search.cv_results_)[["param_representation", "mean_test_score"]].round(3))
 
 by_pixel = classifiers["Random forest"].fit(X, y)
 maps = {
-    "Truth": labels[-1].assign_attrs(fill=0),
+    "Truth": labels[-1],
     "Pixel by pixel": sh.predict_map(by_pixel, trays[-1], mask=objects[-1]),
     "One label for each leaf": sh.predict_map(search, trays[-1], objects=objects[-1]),
 }
 figure, axes = plt.subplots(1, 3, figsize=(11, 3), layout="constrained")
 for ax, (title, species) in zip(axes, maps.items(), strict=True):
-    sh.display.plot_map(species.assign_attrs(labels[-1].attrs), ax=ax, legend=ax is axes[-1])
+    sh.display.plot_map(species, class_names=labels[-1], ax=ax, legend=ax is axes[-1])
     ax.set_title(title)
 plt.show()
