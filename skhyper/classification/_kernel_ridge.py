@@ -90,7 +90,7 @@ def fit_expert(
 
 @kernel
 def _onto_simplex(scores: Floats, work: Floats) -> None:
-    """Move each column to the nearest one that is non-negative and sums to 1 (Michelot, 1986)."""
+    """Move each column to the nearest one that is non-negative and sums to 1, after Michelot."""
     n_classes, n = scores.shape
     one = np.float32(1)
     for p in range(n):
