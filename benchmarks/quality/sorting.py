@@ -1,7 +1,7 @@
 """Unknown material, best bands and detector repair on real data, as quoted in docs/sorting.md.
 
-Run ``python -m benchmarks.quality.sorting [unknown] [rates] [bands] [repair]`` with
-SKHYPER_TEST_DATA set to the folder of measurements.
+Run ``python -m benchmarks.quality.sorting [unknown] [bands] [repair]``; the choice of bands takes
+ten minutes. Without SKHYPER_TEST_DATA it prints the rows of Indian Pines and writes nothing.
 """
 
 import os
@@ -17,9 +17,9 @@ from sklearn.feature_selection import SequentialFeatureSelector
 from sklearn.model_selection import StratifiedKFold
 
 import skhyper as sh
-from benchmarks.quality.objects import print_row
+from benchmarks.report import write_table
 
-DATA = Path(os.environ.get("SKHYPER_TEST_DATA", "."))
+DATA = (folder := os.environ.get("SKHYPER_TEST_DATA")) and Path(folder)
 
 
 def sugar(sensor):
@@ -38,9 +38,10 @@ def muufl():
 
 
 def tables():
-    yield "Sugar SWIR", *sugar("SWIR384")
-    yield "Sugar VNIR", *sugar("VNIR1600")
-    yield "MUUFL", *muufl()
+    if DATA:
+        yield "Sugars, SWIR", *sugar("SWIR384")
+        yield "Sugars, VNIR", *sugar("VNIR1600")
+        yield "MUUFL", *muufl()
     yield (
         "Indian Pines",
         *sh.labeled_pixels(*sh.datasets.load_indian_pines()),
@@ -55,7 +56,7 @@ def held_out_fits(model, X, y, folds):
 
 
 def left_out(X, y, folds, label):
-    """Return the false alarms and the catch at the model's own limit, and the catches at 5%."""
+    """Return the share of a class that is caught at 5% false alarms, by each of two scores."""
     known, strange = [], []
     model = sh.RejectUnknown(sh.CLDA(), false_alarm_rate=0.05)
     for fitted, test in held_out_fits(model, X[y != label], y[y != label], folds):
@@ -63,40 +64,26 @@ def left_out(X, y, folds, label):
             distance = fitted.score_samples(pixels) / fitted.offset_
             found.append([distance, -fitted.predict_proba(pixels).max(axis=1)])
     known, strange = np.hstack(known), np.hstack(strange)
-    at_five = (strange > np.quantile(known, 0.95, axis=1, keepdims=True)).mean(axis=1)
-    return (known[0] > 1).mean(), (strange[0] > 1).mean(), *at_five
+    return (strange > np.quantile(known, 0.95, axis=1, keepdims=True)).mean(axis=1)
+
+
+def false_alarms(X, y, folds, rate):
+    fits = held_out_fits(sh.RejectUnknown(sh.CLDA(), false_alarm_rate=rate), X, y, folds)
+    return np.hstack([fit.predict(test) == fit.unknown_ for fit, test in fits]).mean()
 
 
 def unknown():
-    print("One class left out, false_alarm_rate=0.05; means over the classes")
-    print_row("", ["false alarms", "caught", "caught at 5%", "by highest probability, at 5%"])
-    shuffled = (
-        "MUUFL, random pixels held out",
-        *muufl()[:2],
-        StratifiedKFold(5, shuffle=True, random_state=0),
-    )
-    for name, X, y, folds in [*tables(), shuffled]:
-        print_row(name, np.mean([left_out(X, y, folds, label) for label in np.unique(y)], axis=0))
-
-
-def rates():
-    asked = (0.05, 0.01, 0.002)
-    print("False alarms on held-out regions or rows")
-    print_row("Asked for", asked)
+    rates = (0.05, 0.01)
+    asked = (f"False alarms, {rate:.0%} asked for" for rate in rates)
+    yield ["Data", "Caught by distance", "By class probability", *asked]
     for name, X, y, folds in tables():
-        fits = (
-            held_out_fits(sh.RejectUnknown(sh.CLDA(), false_alarm_rate=rate), X, y, folds)
-            for rate in asked
-        )
-        found = (
-            np.hstack([fit.predict(test) == fit.unknown_ for fit, test in one]) for one in fits
-        )
-        print_row(name, [f"{rejected.mean():.4f}" for rejected in found])
+        caught = np.mean([left_out(X, y, folds, label) for label in np.unique(y)], axis=0)
+        alarms = (f"{false_alarms(X, y, folds, rate):.1%}" for rate in rates)
+        yield [name, *(f"{share:.0%}" for share in caught), *alarms]
 
 
 def bands():
-    print("Six bands and LDA: held-out error, and the time of the choice")
-    print_row("", ["BestBands", "SequentialFeatureSelector", "evenly spaced", "times faster"])
+    yield ["Data", "`BestBands`", "`SequentialFeatureSelector`", "Evenly spaced", "Times faster"]
     lda = LinearDiscriminantAnalysis()
     for name, X, y, folds in tables():
         wrong, seconds = np.zeros(3), np.zeros(3)
@@ -113,7 +100,7 @@ def bands():
                 seconds[index] += time.process_time() - start
                 fitted = lda.fit(X.values[train][:, chosen], y[train])
                 wrong[index] += np.sum(fitted.predict(X.values[test][:, chosen]) != y[test])
-        print_row(name, [*(wrong / len(y)), f"{seconds[1] / seconds[0]:.0f}"])
+        yield [name, *(wrong / len(y)), round(seconds[1] / seconds[0])]
 
 
 def with_faults(scan, level):
@@ -126,49 +113,52 @@ def with_faults(scan, level):
     return broken, faulty, dead
 
 
-def repair():
-    def rms(one, other):
-        return np.sqrt(np.nanmean((one - other) ** 2) / np.mean(other**2))
+def scans():
+    """Yield real scans, and the value of a dead column in each."""
+    yield "Indian Pines", sh.datasets.load_indian_pines()[0].values * 1.0, 0
+    if DATA:
+        yield "MUUFL", loadmat(DATA / "muufl-scene/muffle_dataset_130_90.mat")["Y"], 0
+        yield "Salami", loadmat(DATA / "salami-drying/multispectral_day06.mat")["immulti"] * 1.0, 0
+        capture, dark = (
+            netcdf_file(DATA / "specim-fx10" / f"{name}.nc", mmap=False).variables[name].data * 1.0
+            for name in ("capture", "black")
+        )
+        yield "Specim FX10", capture, dark.mean()
 
-    print("Errors relative to the signal, as root mean squares")
-    print_row("", ["elements found", "false", "columns found", "false", "before", "after"])
-    capture, white, dark = (
-        netcdf_file(DATA / "specim-fx10" / f"{name}.nc", mmap=False).variables[name].data * 1.0
-        for name in ("capture", "white", "black")
-    )
-    scans = {
-        "Specim FX10, counts": capture,
-        "Specim FX10, reflectance": sh.ReflectanceCalibrator(white, dark).fit_transform(capture),
-        "Indian Pines": sh.datasets.load_indian_pines()[0].values * 1.0,
-        "MUUFL": loadmat(DATA / "muufl-scene" / "muffle_dataset_130_90.mat")["Y"],
-        "Salami": loadmat(DATA / "salami-drying" / "multispectral_day06.mat")["immulti"] * 1.0,
-    }
-    for name, scan in scans.items():
-        broken, faulty, dead = with_faults(scan, dark.mean() if scan is capture else 0)
+
+def stripe_error(scan, gain):
+    """Learn stripes from the upper half of a scan, and return what is left of them in the lower."""
+    (upper, lower), truth = np.array_split(scan * gain, 2), np.array_split(scan, 2)[1]
+    after = sh.DetectorRepair().fit(upper).transform(lower)
+    return f"{np.sqrt(np.nanmean((after - truth) ** 2) / np.mean(truth**2)):.1%}"
+
+
+def repair():
+    yield [
+        "Scan",
+        "Elements found",
+        "Others flagged",
+        "Columns found",
+        "Stripes of 2% become",
+        "Change without stripes",
+    ]
+    for name, scan, level in scans():
+        broken, faulty, dead = with_faults(scan, level)
         fitted = sh.DetectorRepair().fit(broken)
         found, columns = fitted.faulty_elements_, fitted.dead_columns_
-        counts = f"{found[faulty].sum()} of {faulty.sum()}", str(found[~faulty].sum())
-        counts += f"{columns[dead].sum()} of 3", str(np.delete(columns, dead).sum())
-        errors = (f"{rms(one, scan):.4f}" for one in (broken, fitted.transform(broken)))
-        print_row(name, [*counts, *errors])
-
-    print("\nStripes, learned from the upper half of a scan and corrected in the lower")
-    print_row("", ["before", "after"])
-    for name in list(scans)[2:]:
-        rng, scan = np.random.default_rng(0), scans[name]
-        gains = {
-            "none": 1,
-            "every element 2%": rng.normal(1, 0.02, scan.shape[1:]),
-            "every 20th column 10%": 1 - 0.1 * (np.arange(scan.shape[1]) % 20 == 9)[:, None],
-        }
-        for kind, gain in gains.items():
-            (upper, lower), truth = np.array_split(scan * gain, 2), np.array_split(scan, 2)[1]
-            after = sh.DetectorRepair().fit(upper).transform(lower)
-            print_row(f"{name}, {kind}", [f"{rms(one, truth):.4f}" for one in (lower, after)])
+        others = np.delete(columns, dead).sum()
+        gains = np.random.default_rng(0).normal(1, 0.02, scan.shape[1:]), 1
+        yield [
+            name,
+            f"{found[faulty].sum()} of {faulty.sum()}",
+            f"{found[~faulty].sum()} of {(~faulty).sum():,}",
+            f"{columns[dead].sum()} of 3" + f", and {others} more" * bool(others),
+            *(stripe_error(scan, gain) if len(scan) >= 32 else "too few lines" for gain in gains),
+        ]
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)  # of classes that lie in one region
-    for part in sys.argv[1:] or ["unknown", "rates", "bands", "repair"]:
-        globals()[part]()
-        print()
+    parts = {"unknown": unknown, "bands": bands, "repair": repair}
+    for part in sys.argv[1:] or parts:
+        write_table(f"sorting_{part}.csv", parts[part](), complete=bool(DATA))
