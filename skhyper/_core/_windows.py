@@ -67,6 +67,32 @@ class Spatial(Stage):
         """Return the stage that looks pixels up in a result ``(lines, cols, n)`` of the window."""
         return Stored(image.reshape(-1, *image.shape[2:]), first)
 
+    @staticmethod
+    def cropped(window: Spectra, columns: slice) -> Spectra:
+        """Return a run of a window's columns as a lazy image, which reads no others."""
+        if columns.stop - columns.start == window.shape[-1]:
+            return window
+        data = _Columns(window, columns)
+        return Spectra(data, data.shape[:2], window.bands, window.dtype)
+
+
+class _Columns:
+    """Some columns of an image, read as they are sliced."""
+
+    ndim = 3
+
+    def __init__(self, image: Spectra, columns: slice) -> None:
+        self.image, self.left, self.dtype = image, columns.start, image.dtype
+        self.shape = image.shape[-2], columns.stop - columns.start, image.n_bands
+
+    def __getitem__(self, box: tuple[slice, slice]) -> Array:
+        rows, cols = box
+        out = scratch((rows.stop - rows.start, cols.stop - cols.start, self.shape[2]), self.dtype)
+        for row, line in enumerate(out, rows.start):
+            start = row * self.image.shape[-1] + self.left + cols.start
+            line[:] = self.image.read(start, start + len(line))
+        return out
+
 
 class _Lines:
     """The output of some stages for a run of lines, computed as it is sliced."""

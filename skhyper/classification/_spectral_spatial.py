@@ -1,13 +1,17 @@
 """A classifier that finds out by itself how far a pixel's surroundings help."""
 
 import copy
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, cast
 
 import numpy as np
 
 from skhyper._core import (
+    Array,
     Bands,
+    Block,
     Bools,
+    Chain,
     Cube,
     Floats,
     Ints,
@@ -98,14 +102,39 @@ class _Scores(Spatial):
         shares += self.smoothed * (smooth - shares)
         return shares
 
-    def bind(self, window: Spectra, first: int) -> Stage:
-        image = self.groups.read(window, np.dtype(np.float32), self.spectral)
-        shares = self.groups.by_tiles(
-            self._of_tile, image, self.reach, image[..., -self.n_outputs :]
+    def _joined(self, function: Callable[[Floats], Array], window: Spectra) -> Array:
+        image: Array = self.groups.by_tiles(
+            function, window, self.reach, np.dtype(np.float32), self.spectral
         )
-        stage = self.stored(shares, first)
+        return image
+
+    def bind(self, window: Spectra, first: int) -> Stage:
+        stage = self.stored(self._joined(self._of_tile, window), first)
         stage.dtype = window.dtype
         return stage
+
+
+class _Winners(_Scores):
+    """Keep only each pixel's best class, which takes far less memory than its shares."""
+
+    def _best(self, tile: Floats) -> Array:
+        shares = self._of_tile(tile)
+        return np.where(np.isnan(shares[..., 0]), -1, shares.argmax(axis=2)).astype(np.int16)
+
+    def bind(self, window: Spectra, first: int) -> Stage:
+        codes = self.stored(self._joined(self._best, window), first)
+        return Chain([codes, _Indicators(self.n_outputs, window.dtype)])
+
+
+class _Indicators(Stage):
+    """Turn class indices into scores of 0 and 1; -1 is a missing pixel."""
+
+    def __init__(self, n_classes: int, dtype: np.dtype[Any]) -> None:
+        self.n_outputs, self.dtype = n_classes, dtype
+        self.table = np.vstack([np.eye(n_classes), np.full(n_classes, np.nan)]).astype(dtype)
+
+    def __call__(self, block: Block, out: Array) -> None:
+        out[:] = self.table[cast("Ints", block.values)]
 
 
 class SpectralSpatialClassifier(PixelClassifier):
@@ -324,7 +353,8 @@ class SpectralSpatialClassifier(PixelClassifier):
             chosen = [name for name in SPATIAL if name in self.experts_]
             groups = self.features_._groups(_groups_of(chosen))
             experts = [(None, expert(n, np.concatenate(_columns(groups, n)))) for n in chosen]
-            stage = _Scores(groups, spectral, Shares(experts, n_classes), self.sigma_range_)
+            kind = _Winners if method == "predict" else _Scores
+            stage = kind(groups, spectral, Shares(experts, n_classes), self.sigma_range_)
         return stage if method == "predict" else stage.softmax()
 
     def _add_to(self, plan: Plan, method: str, stage: Stage) -> None:

@@ -16,6 +16,7 @@ from skhyper._core import (
     Spatial,
     Spectra,
     Stage,
+    allocate,
     imaging,
     kernel,
     map_pixels,
@@ -38,6 +39,7 @@ _REGION_SIGMA = 10  # half that of the features, since the two reaches add up
 _PROFILE_RADII = (1, 3, 6)
 _TEXTURE_SCORES, _PROFILE_SCORES = 5, 3
 _TILE_PIXELS = 2**18
+_PANEL_VALUES = 2**26  # read at once; more than a tile, as a compressed file decodes whole lines
 
 
 @kernel
@@ -123,6 +125,18 @@ def group_reach(name: str, scale: float) -> int:
         before = group_reach("near", scale) if name == "texture" else 0
         return before + sum(_blur_steps(_BLURS[name] * scale))
     return 2 * int(np.ceil(_PROFILE_RADII[-1] * scale)) if name == "profile" else 0
+
+
+def _runs(columns: slice, most: int, reach: int, n_cols: int) -> Iterator[tuple[slice, slice]]:
+    """Cut some of an image's columns into even runs; yield each without and with its halo."""
+    length = columns.stop - columns.start
+    n_runs = -(-length // max(most, 4 * reach, 1))
+    for start, stop in pairwise(columns.start + k * length // n_runs for k in range(n_runs + 1)):
+        yield slice(start, stop), slice(max(start - reach, 0), min(stop + reach, n_cols))
+
+
+def _within(inner: slice, outer: slice) -> slice:
+    return slice(inner.start - outer.start, inner.stop - outer.start)
 
 
 class Groups(Spatial):
@@ -212,39 +226,45 @@ class Groups(Spatial):
             out *= self.factors.astype(out.dtype)
         return out
 
-    @staticmethod
-    def tiles(image: Floats, reach: int) -> Iterator[tuple[slice, Floats, slice]]:
-        """Yield runs of an image's columns, each as a tile with a halo, and its place in that."""
-        n_rows, n_cols = image.shape[:2]
-        n_tiles = -(-n_cols // max(_TILE_PIXELS // n_rows, 4 * reach, 1))
-        for start, stop in pairwise(np.arange(n_tiles + 1) * n_cols // n_tiles):
-            left = max(start - reach, 0)
-            yield (
-                slice(start, stop),
-                image[:, left : stop + reach],
-                slice(start - left, stop - left),
-            )
+    def tiles(
+        self, window: Spectra, reach: int, dtype: Any = None, *others: Stage
+    ) -> Iterator[tuple[slice, Floats, slice]]:
+        """Yield runs of a window's columns, each as `read` gives it with a halo, and where in that.
+
+        A wide window is read in panels of several tiles, so that memory does not grow with it.
+        """
+        n_rows, n_cols = window.shape
+        n_values = len(self.sources) * self.n_scores + sum(one.n_outputs or 1 for one in others)
+        most = _PANEL_VALUES // (n_rows * n_values)
+        for panel, held in _runs(slice(0, n_cols), most, reach, n_cols):
+            image = self.read(self.cropped(window, held), dtype, *others)
+            for columns, wide in _runs(panel, _TILE_PIXELS // n_rows, reach, n_cols):
+                # A view would keep this panel in memory while the next is read.
+                tile = np.ascontiguousarray(image[:, _within(wide, held)])
+                yield columns, tile, _within(columns, wide)
+            del image
 
     def by_tiles(
-        self, function: Callable[[Floats], Floats], image: Floats, reach: int, out: Floats
-    ) -> Floats:
-        """Return a function of an image, whose temporary arrays then have the size of a tile.
-
-        `out` holds it if there are several tiles, and may be some of the image's own bands.
-        """
-        done, result = slice(0), out[:, :0]
-        for columns, tile, core in self.tiles(image, reach):
-            # A result is written only when the next tile has read its halo.
-            out[:, done], result = result, function(tile)[:, core]
-            done = columns
-        if result.shape == out.shape:
-            return result
-        out[:, done] = result
+        self,
+        function: Callable[[Floats], Array],
+        window: Spectra,
+        reach: int,
+        dtype: Any = None,
+        *others: Stage,
+    ) -> Array:
+        """Return a function of a window's `tiles`, joined into an image."""
+        for columns, tile, core in self.tiles(window, reach, dtype, *others):
+            result = function(tile)[:, core]
+            if result.shape[:2] == window.shape:
+                return result
+            if not columns.start:
+                out = allocate((*window.shape, *result.shape[2:]), result.dtype)
+            out[:, columns] = result
+            del tile, result
         return out
 
     def bind(self, window: Spectra, first: int) -> Stage:
-        out = np.empty((*window.shape, self.n_outputs), window.dtype)
-        return self.stored(self.by_tiles(self.compute, self.read(window), self.reach, out), first)
+        return self.stored(self.by_tiles(self.compute, window, self.reach), first)
 
     def for_rows(self) -> Stage:
         """Return this stage in float32 for a table of a few rows, which alone are kept."""
@@ -255,17 +275,17 @@ class _ForRows(Spatial):
     dtype = np.dtype(np.float32)
     min_pixels = 2**31  # one block, or each would compute the tiles again
 
-    def __init__(self, groups: Groups, image: Any = None, first: int = 0) -> None:
-        self.groups, self.image, self.first = groups, image, first
+    def __init__(self, groups: Groups, window: Any = None, first: int = 0) -> None:
+        self.groups, self.window, self.first = groups, window, first
         self.n_outputs, self.reach = groups.n_outputs, groups.reach
-        self.is_spatial = self.reads_block = image is None
+        self.is_spatial = self.reads_block = window is None
 
     def bind(self, window: Spectra, first: int) -> Stage:
-        return _ForRows(self.groups, self.groups.read(window, self.dtype), first)
+        return _ForRows(self.groups, window, first)
 
     def __call__(self, block: Block, out: Array) -> None:
-        rows, cols = np.divmod(np.r_[block.index(self.first)], self.image.shape[1])
-        for columns, tile, core in self.groups.tiles(self.image, self.groups.reach):
+        rows, cols = np.divmod(np.r_[block.index(self.first)], self.window.shape[1])
+        for columns, tile, core in self.groups.tiles(self.window, self.groups.reach, self.dtype):
             if (inside := (cols >= columns.start) & (cols < columns.stop)).any():
                 at = rows[inside], cols[inside] - columns.start + core.start
                 out[inside] = self.groups.compute(tile)[at]

@@ -204,6 +204,28 @@ def test_a_fit_on_a_file_full_of_labels_holds_less_than_the_file(tmp_path, monke
     assert model.score(cube[:200], labels[:200]) > 0.97
 
 
+def test_a_wide_file_is_read_in_panels_that_give_the_whole_images_result(
+    model, tmp_path, monkeypatch, one_thread
+):
+    cube, labels = scene((24, 12_000), seed=3)
+    cube[5:9, 100:2000] = np.nan
+    sh.write_envi(tmp_path / "a.hdr", cube.astype("f4"))
+    file = sh.read_envi(tmp_path / "a.hdr")
+    monkeypatch.setattr("skhyper.spatial._feature_groups._TILE_PIXELS", 1)
+    whole = model.predict_proba(file).values
+    monkeypatch.setattr("skhyper.spatial._feature_groups._PANEL_VALUES", 24 * 27 * 700)
+    tracemalloc.start()
+    predicted = model.predict(file).values
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < cube.size * 4
+    assert_array_equal(predicted == 0, np.isnan(whole[..., 0]))
+    assert np.mean(predicted == whole.argmax(axis=2) + 1, where=predicted > 0) > 0.9999
+    X, y = sh.labeled_pixels(file, labels, max_pixels=90)
+    assert_allclose(model.predict_proba(X), whole[X.row, X.col], atol=1e-3)
+    assert fit(X, y).score(OTHER, LABELS) > 0.95
+
+
 def errors_with_ten_labels(X, y):
     rng, cv = np.random.default_rng(0), []
     for train, test in sh.SpatialBlockKFold().split(X, y):

@@ -95,6 +95,7 @@ def test_tiles_strips_files_dask_and_tables_give_the_whole_images_result(
     monkeypatch.setattr("skhyper._core._windows._STRIP_VALUES", 1)
     monkeypatch.setattr("skhyper._core._windows._LARGE_STRIP_VALUES", 1)
     monkeypatch.setattr("skhyper.spatial._feature_groups._TILE_PIXELS", 1)
+    monkeypatch.setattr("skhyper.spatial._feature_groups._PANEL_VALUES", 1)
     sh.write_envi(tmp_path / "a.hdr", cube)
     for other in (sh.read_envi(tmp_path / "a.hdr"), cube.chunk(row=40)):
         assert_allclose(step.transform(other), whole, atol=1e-5)
