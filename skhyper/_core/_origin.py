@@ -21,8 +21,8 @@ from .containers import ordered_dims
 _KEY = "skhyper_origin"
 _REMEDY = (
     "Give the model the table from labeled_pixels, or some of its rows, and put stock "
-    "transformers, samplers and wrappers such as Bagging after the spatial step. Pixelwise lets a "
-    "stock transformer stand before it."
+    "transformers, FeatureUnion, samplers, set_output and wrappers such as Bagging after the "
+    "spatial step. Pixelwise lets a stock transformer stand before it."
 )
 
 
@@ -51,6 +51,10 @@ class Origin:
         The label of each region, which tells whether the legend still describes a given ``y``.
     grids : tuple
         The coordinates and attributes of each image that is a DataArray, for `to_map`.
+    n_bands : int or None
+        The table's bands when it got this origin.
+    lost_bands : bool
+        Whether some have been picked from it since, which `stages` know nothing of.
     """
 
     images: tuple[Spectra, ...]
@@ -58,6 +62,8 @@ class Origin:
     legend: Legend = Legend()  # noqa: RUF009
     labels: Array | None = None
     grids: tuple[dict[str, Any] | None, ...] = ()
+    n_bands: int | None = None
+    lost_bands: bool = False
 
     def __deepcopy__(self, memo: Any) -> "Origin":
         return self  # xarray copies the encoding with the table
@@ -66,6 +72,8 @@ class Origin:
     def of(table: Cube) -> "Origin | None":
         """Return what a table remembers, if anything."""
         origin: Origin | None = getattr(table, "encoding", {}).get(_KEY)
+        if origin is not None and table.sizes.get("band", origin.n_bands) != origin.n_bands:
+            return replace(origin, lost_bands=True)
         return origin
 
     @classmethod
@@ -82,7 +90,9 @@ class Origin:
     def attach(self, table: Cube, stages: Sequence[Stage] = ()) -> Cube:
         """Make a DataArray remember this origin, after some more stages; return it."""
         added = [stage for stage in stages if not isinstance(stage, Borders)]
-        table.encoding[_KEY] = replace(self, stages=(*self.stages, *added))
+        table.encoding[_KEY] = replace(
+            self, stages=(*self.stages, *added), n_bands=table.sizes.get("band")
+        )
         return table
 
     def legend_for(self, table: Spectra, y: Any) -> Legend:
@@ -95,6 +105,11 @@ class Origin:
 
     def _places(self, table: Spectra) -> Iterator[tuple[Spectra, Ints, Ints]]:
         """Yield each image that holds rows of the table, those rows, and their flat positions."""
+        if self.lost_bands:
+            raise ValueError(
+                "Bands were picked from X after labeled_pixels, so its rows differ from those of "
+                "its images. Pick them from the images, or with a BandSelector in the model."
+            )
         zeros = np.zeros(table.n_pixels, np.intp)
         numbers, frames, rows, cols = (
             zeros if (coord := table.coord(name)) is None else coord

@@ -59,15 +59,15 @@ def _columns(groups: Any, expert: str) -> list[Ints]:
 
 def _inner_folds(table: Spectra, rows: Ints, codes: Ints, seed: int) -> tuple[Bools, Ints]:
     """Return which rows train in each fold, and the fold in which each is tested."""
-    names = ("row", "col", "image", "region", "object", "scene")
-    places = {name: coord[rows] for name in names if (coord := table.coord(name)) is not None}
-    if not ({"row", "col"} <= places.keys() or "object" in places):
-        places["object"] = np.arange(len(rows))
+    places = SpatialBlockKFold._places_of(table, rows)
+    if places is None or not ({"row", "col"} <= places.coords.keys() or "object" in places.coords):
+        own = {} if places is None else {name: one.values for name, one in places.coords.items()}
+        places = Bands(1).label(codes[:, None], **own, object=np.arange(len(rows)))
     # Few labels cannot spare a fifth, and lie too far apart to be held out by the block.
     n_splits, block_size = (20, 4) if len(rows) <= _FEW_PIXELS else (5, 16)
     cv = SpatialBlockKFold(n_splits, block_size=block_size, random_state=seed)
     try:
-        splits = cv._inner_splits(cv, Bands(1).label(codes[:, None], **places), codes, None)
+        splits = cv._inner_splits(cv, places, codes, None)
     except ValueError:  # the pixels lie too close together to hold any out
         splits = [([], slice(None))]
     trains, folds = np.zeros((len(rows), len(splits)), bool), np.empty(len(rows), np.intp)

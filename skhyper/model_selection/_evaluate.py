@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_clusterer, is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.utils import _safe_indexing, check_consistent_length
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 
-from skhyper._core import Array, Cube, Ints, Labels, Spectra, containers
+from skhyper._core import Array, Bools, Cube, Ints, Labels, Spectra, containers
 from skhyper.pipeline import CompiledPipeline
 
+from ._folds import checked_folds
 from ._labeled_pixels import labeled_pixels
 from ._report import ClassificationReport, RegressionReport
 from ._spatial_block_kfold import IS_INNER, SpatialBlockKFold, splitter_for
@@ -55,6 +56,31 @@ def _by_position(X: Cube, y: Array, splits: Splits) -> Array | None:
     return y[np.concatenate(nearest)]
 
 
+def _check_model(model: Any) -> None:
+    if isinstance(model, type) or not hasattr(model, "fit"):
+        raise TypeError(f"model={model!r:.60} is invalid; pass an estimator instance.")
+    if hasattr(model, "__sklearn_tags__") and is_clusterer(model):
+        raise ValueError(
+            f"{type(model).__name__} numbers its clusters at will, so they cannot be compared with "
+            "y; score them with sklearn.metrics.adjusted_rand_score."
+        )
+
+
+def _groups_of_rows(groups: Any, X: Cube, n_images: int) -> Array:
+    if np.ndim(groups[0]) or len(groups) != n_images:
+        raise ValueError(
+            f"With images, groups must hold one value for each of the {n_images}. To group pixels, "
+            "pass the table from labeled_pixels, and a group for each of its rows."
+        )
+    return np.asarray(np.asarray(groups)[X.image.values])
+
+
+def _among(known: Bools, splits: Splits) -> Splits:
+    """Return folds of all rows as folds of the `known` ones."""
+    numbers = np.cumsum(known) - 1
+    return [(numbers[a[known[a]]], numbers[b[known[b]]]) for a, b in splits if known[b].any()]
+
+
 def evaluate(
     model: Any, X: Cube, y: Any, *, cv: Any = None, n_jobs: int | None = None, groups: Any = None
 ) -> ClassificationReport | RegressionReport:
@@ -75,7 +101,7 @@ def evaluate(
     n_jobs : int, optional
         How many folds are fitted at once.
     groups : array-like of shape (n_pixels,), optional
-        Sets of pixels that stay whole, such as all scans of one plant.
+        Sets of pixels that stay whole, such as all scans of one plant; for images, one each.
 
     Returns
     -------
@@ -92,8 +118,11 @@ def evaluate(
     >>> report.accuracy, report.held_out
     (1.0, '5 folds of whole regions')
     """
-    if np.ndim(X[0] if isinstance(X, list | tuple) and len(X) else X) > 2:
-        X, y = labeled_pixels(X, y)
+    _check_model(model)
+    is_list = isinstance(X, list | tuple) and len(X) > 0
+    if np.ndim(X[0] if is_list else X) > 2:
+        n_images, (X, y) = len(X) if is_list else 1, labeled_pixels(X, y)
+        groups = None if groups is None else _groups_of_rows(list(groups), X, n_images)
     elif not any(isinstance(part, ColumnTransformer) for part in _parts(model)):
         containers.check_frame(X)  # a stock model would learn from a target among the bands
     if y is None:
@@ -107,26 +136,33 @@ def evaluate(
     labels = Labels.of(y, background=None)
     y = labels.values[:, 0] if labels.values.shape[1:] == (1,) else labels.values
     legend = Labels.legend_of(y, Spectra.of(X)) if has_positions(X) else labels.legend
-    if not (known := labels.known.reshape(len(y), -1).all(axis=1)).all():
+    known = np.asarray(labels.known.reshape(len(y), -1).all(axis=1))
+    if not known.all():
         X, y = _safe_indexing(X, np.flatnonzero(known)), y[known]
         groups = None if groups is None else np.asarray(groups)[known]
     if not len(y):
         raise ValueError("No row of X has a label: all of y is NaN, masked or empty.")
     classifies = is_classifier(model) or (not is_regressor(model) and labels.are_classes)
+    if classifies and y.ndim > 1:
+        raise ValueError(f"y has {y.shape[1]} columns of classes; evaluate one at a time.")
+    is_given = np.iterable(cv) and not hasattr(cv, "split")
     splitter = splitter_for(cv, X, y, groups, classifies)
     is_spatial = isinstance(splitter, SpatialBlockKFold)
     # Measured values that happen to be whole numbers are no classes to the splitter.
     target = None if is_spatial and not classifies else y
-    splits = [(np.asarray(a), np.asarray(b)) for a, b in splitter.split(X, target, groups)]
+    splits = checked_folds(splitter.split(X, target, groups), len(known if is_given else y))
+    if not (splits := _among(known, splits) if is_given else splits):
+        raise ValueError("cv holds no fold that tests a labeled row; give a splitter or a list.")
     held_out, cut = f"{len(splits)} fold{'s' * (len(splits) > 1)}", []
     if is_spatial:
         kind, cut = splitter.held_out(X, target, groups)
         held_out += " of blocks, which cut fields" if kind == "blocks" else f" of whole {kind}"
-    elif hasattr(cv, "split") or not np.iterable(cv):
+    elif not is_given:
         held_out += f" by {type(splitter).__name__}"
     folds = Parallel(n_jobs)(delayed(_fold)(clone(model), X, y, groups, *split) for split in splits)
     tested, by_position = np.concatenate([test for _, test in splits]), _by_position(X, y, splits)
+    held_out += ", with repeats" * (np.bincount(tested).max() > 1).item()
     if not classifies:
         predicted = np.concatenate([one for one, _ in folds]).reshape(y[tested].shape)
-        return RegressionReport(y, tested, predicted, by_position, held_out, targets)
-    return ClassificationReport(y, tested, folds, by_position, held_out, legend, cut)
+        return RegressionReport(y, known, tested, predicted, by_position, held_out, targets)
+    return ClassificationReport(y, known, tested, folds, by_position, held_out, legend, cut)

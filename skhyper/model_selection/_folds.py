@@ -1,10 +1,13 @@
-"""Deal units of pixels out to folds, and find the pixels beside a fold."""
+"""Deal units of pixels out to folds, find the pixels beside a fold, and check a user's folds."""
+
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skhyper._core import kernel
+from skhyper._core import Ints, kernel
 
 Indices = NDArray[np.intp]
 
@@ -57,3 +60,23 @@ def within_reach(keys: Indices, targets: Indices, width: int, reach: int) -> NDA
             if j < len(targets) and targets[j] <= center + reach:
                 near[i] = True
     return near
+
+
+def checked_folds(pairs: Iterable[Any], n_rows: int) -> list[tuple[Ints, Ints]]:
+    """Return pairs of training and test indices, or masks, as indices from 0."""
+    rows, folds = np.arange(n_rows), []
+    for pair in pairs:
+        try:
+            train, test = (rows[np.asarray(one)] if len(one) else rows[:0] for one in pair)
+        except IndexError as error:
+            raise ValueError(
+                f"cv names rows that X does not have ({error}); make the folds from this very X, "
+                "or give a splitter."
+            ) from None
+        if np.isin(test, train).any():
+            raise ValueError(
+                "A fold of cv both trains and tests on some rows, so they are not held out; give "
+                "folds whose two parts have no row in common."
+            )
+        folds.append((train, test))
+    return folds

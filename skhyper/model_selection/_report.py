@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from skhyper._core import Array, Floats, Ints, Labels, Legend
+from skhyper._core import Array, Bools, Floats, Ints, Labels, Legend
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,9 +15,10 @@ _MOST_NUMBERED = 20  # classes, for which the cells of the plot show their numbe
 _MOST_POINTS = 5000
 
 
-def _on_rows(tested: Ints, values: Array, n_rows: int, fill: Any) -> Array:
-    out = np.full((n_rows, *values.shape[1:]), fill, values.dtype)
-    out[tested] = values
+def _on_rows(tested: Ints, values: Array, known: Bools, fill: Any) -> Array:
+    """Return a value for each row of X; `tested` counts among the rows whose label is `known`."""
+    out = np.full((len(known), *values.shape[1:]), fill, values.dtype)
+    out[np.flatnonzero(known)[tested]] = values
     return out
 
 
@@ -74,6 +75,7 @@ class ClassificationReport(_Report):
     def __init__(
         self,
         y: Array,
+        known: Bools,
         tested: Ints,
         folds: list[tuple[Array, Any]],
         by_position: Array | None,
@@ -113,11 +115,10 @@ class ClassificationReport(_Report):
         self.position_only = (
             None if by_position is None else float(np.mean(by_position == y[tested]))
         )
-        codes = _on_rows(tested, found, len(y), -1)
+        codes = _on_rows(tested, found, known, -1)
         labels = np.append(classes, Legend.unknown_beside(classes)) if self.unknown else classes
-        self.predictions = (Legend.table(labels, smallest=False) if codes.min() < 0 else labels)[
-            codes
-        ]
+        labels = Legend.table(labels, smallest=False) if codes.min() < 0 else labels
+        self.predictions = labels[codes]
         self.held_out, self._cut = held_out, [self._name(label, legend) for label in cut]
 
     @staticmethod
@@ -215,6 +216,7 @@ class RegressionReport(_Report):
     def __init__(
         self,
         y: Array,
+        known: Bools,
         tested: Ints,
         predicted: Array,
         by_position: Array | None,
@@ -231,7 +233,7 @@ class RegressionReport(_Report):
         scores = {name: one if y.ndim > 1 else float(one[0]) for name, one in self._scores.items()}
         self.rmse, self.bias, self.r2, self.rpd = (scores[k] for k in ("rmse", "bias", "r2", "rpd"))
         self.position_only = scores.get("r2 of position alone")
-        self.predictions = _on_rows(tested, predicted.astype(np.float64), len(y), np.nan)
+        self.predictions = _on_rows(tested, predicted.astype(np.float64), known, np.nan)
         self.unknown = float(np.isnan(self._predicted).any(axis=1).mean())
         self.held_out = held_out
         n_targets = self._measured.shape[1]

@@ -14,8 +14,8 @@ from sklearn.utils import check_consistent_length
 
 from skhyper._core import Labels, SpectralEstimator, check_choice, check_number, warn
 
-from ._folds import Indices, balanced_folds, within_reach
-from ._units import Positions, has_positions, join, number, spread_over
+from ._folds import Indices, balanced_folds, checked_folds, within_reach
+from ._units import Positions, has_positions, join, number, places_of, spread_over
 
 # True within `evaluate`'s folds, where a search would repeat the warning of the outer split.
 IS_INNER = ContextVar("IS_INNER", default=False)
@@ -82,6 +82,10 @@ class SpatialBlockKFold(BaseCrossValidator):
     __metadata_request__split: dict[str, Any] = {"groups": True}  # noqa: RUF012
     shuffle = False  # tells the halving searches that every call gives the same folds
 
+    # For the estimators of other subpackages that validate themselves.
+    _places_of = staticmethod(places_of)
+    _checked_folds = staticmethod(checked_folds)
+
     def __init__(
         self,
         n_splits: int = 5,
@@ -123,12 +127,23 @@ class SpatialBlockKFold(BaseCrossValidator):
             # Pooling by block would chain the given groups together.
             units, cut = positions.areas(self.block_size, classes, pool=groups is None)
         units = units if kind == "images" else positions.with_whole_objects(units)
+        n_apart = units.max() + 1
         units = units if groups is None else join(units, number(groups))
-        if units.max() + 1 < (self.n_splits if kind == "blocks" else 2):
-            remedy = "by='region'" if kind == "images" else "fewer splits or a lower block_size"
+        if n_apart > 1 and not units.any():
             raise ValueError(
-                f"n_splits={self.n_splits} exceeds the {units.max() + 1} separate {kind} that hold "
-                f"the pixels of X; choose {remedy}."
+                f"The groups and the {kind} of X overlap so that they tie all pixels together, and "
+                "none can be held out; give other groups, or cv=GroupKFold() to follow them alone."
+            )
+        if kind == "blocks" and units.max() + 1 < self.n_splits:
+            raise ValueError(
+                f"n_splits={self.n_splits} exceeds the {units.max() + 1} separate blocks that hold "
+                "the pixels of X; choose fewer splits or a lower block_size."
+            )
+        if not units.any():
+            remedy = {"images": "choose by='region'", "regions": "lower block_size"}
+            raise ValueError(
+                f"All pixels of X lie in one {kind[:-1]}, so none can be held out; label more "
+                f"{kind}, or {remedy.get(kind, 'give another cv')}."
             )
         return _Units(kind, units, cut, positions, names, classes)
 
@@ -180,9 +195,10 @@ class SpatialBlockKFold(BaseCrossValidator):
     @staticmethod
     def _inner_splits(cv: Any, X: Any, classes: ArrayLike, groups: Any) -> list[Any]:
         """Return the folds of `evaluate` with no warning, for an estimator that tests itself."""
-        if cv is None and not has_positions(X):  # few spectra or groups make fewer folds
-            sizes = np.unique(classes, return_counts=True)[1]
-            cv = int(np.clip(sizes.min() if groups is None else number(groups).max() + 1, 2, 5))
+        if (
+            cv is None and groups is None and not has_positions(X)
+        ):  # a small class makes fewer folds
+            cv = int(np.clip(np.unique(classes, return_counts=True)[1].min(), 2, 5))
         token = IS_INNER.set(True)
         try:
             return list(splitter_for(cv, X, classes, groups, True).split(X, classes, groups))
@@ -196,7 +212,8 @@ def splitter_for(cv: Any, X: Any, y: ArrayLike, groups: Any, classifies: bool) -
         n_splits = 5 if cv is None else int(cv)
         if has_positions(X):
             return SpatialBlockKFold(n_splits)
-        if groups is not None:
+        if groups is not None:  # as with images, fewer groups make fewer folds
+            n_splits = min(n_splits, max(int(number(groups).max()) + 1, 2))
             return (StratifiedGroupKFold if classifies else GroupKFold)(n_splits)
     return check_cv(cv, y, classifier=classifies)
 

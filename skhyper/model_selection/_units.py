@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from skhyper._core import containers
+from skhyper._core import Bands, Cube, Ints, Spectra, containers
 
 from ._folds import Indices
 from ._regions import regions
 
+_COORDS = ("row", "col", "image", "object", "region", "scene")
 _DOMINANT_SHARE = 0.8
 _FEWEST = 5  # small units are not pooled if that would leave fewer
 
@@ -42,10 +43,17 @@ def has_positions(X: Any) -> bool:
     return bool({"row", "col"} <= found.keys() or found.keys() & {"image", "object"})
 
 
+def places_of(table: Spectra, rows: Ints) -> Cube:
+    """Return a table with the coordinates of some rows and no values; None without positions."""
+    coords = {name: one[rows] for name in _COORDS if (one := table.coord(name)) is not None}
+    places = Bands(1).label(np.full((len(rows), 1), np.nan), **coords)
+    return places if has_positions(places) else None
+
+
 def _coords(X: Any) -> dict[str, NDArray[Any]]:
     return {
         name: np.asarray(coord)
-        for name in ("row", "col", "image", "object", "region", "scene")
+        for name in _COORDS
         if (coord := containers.pixel_coord(X, name)) is not None
         and X.ndim == 2
         and coord.shape == (len(X),)

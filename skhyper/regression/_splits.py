@@ -10,7 +10,6 @@ from skhyper._core import Array, Bools, Cube, Ints, Labels, Spectra, containers
 from skhyper.model_selection import SpatialBlockKFold, labeled_pixels
 
 PLAIN_FOLDS = 10
-_COORDS = ("row", "col", "image", "object", "region", "scene")
 
 # A fold's test pixels, and the further ones that it does not train on, such as a buffer.
 Split = tuple[Ints, Ints]
@@ -38,10 +37,7 @@ def _places(spectra: Spectra, y: Any, pixels: Ints, areas: Array) -> Cube:
     In an image, connected pixels with one value in `areas` form a region.
     """
     if spectra.is_table:
-        coords = {name: one[pixels] for name in _COORDS if (one := spectra.coord(name)) is not None}
-        if not ({"row", "col"} <= coords.keys() or coords.keys() & {"image", "object"}):
-            return None
-        return spectra.bands.take(np.arange(1)).label(np.full((len(pixels), 1), np.nan), **coords)
+        return SpatialBlockKFold._places_of(spectra, pixels)
     objects = Labels.objects(None, spectra)
     if objects is None:
         objects = Labels.objects(containers.pixel_coord(y, "object"), spectra)
@@ -59,26 +55,12 @@ def _places(spectra: Spectra, y: Any, pixels: Ints, areas: Array) -> Cube:
 def _checked(pairs: Iterable[Any], pixels: Ints, known: Bools) -> list[Split]:
     """Turn training and test indices into `pixels` into splits of the `known` pixels."""
     splits = []
-    for train, test in pairs:
-        left_out, tested = np.ones(len(pixels), bool), np.zeros(len(pixels), bool)
-        try:
-            left_out[train], tested[test] = False, True
-        except IndexError as error:
-            raise ValueError(
-                f"cv names rows that X does not have ({error}); make the folds from this very X, "
-                "or give a splitter."
-            ) from None
-        n_given = sum(
-            np.count_nonzero(one) if np.asarray(one).dtype == bool else len(one)
-            for one in (train, test)
-        )
-        left_out &= ~tested
-        if n_given + np.count_nonzero(left_out) != len(pixels):
-            raise ValueError(
-                "A fold of cv holds some row twice, or both trains and tests on it; give folds "
-                "whose rows are all different."
-            )
-        test, others = pixels[tested], pixels[left_out]
+    for train, test in SpatialBlockKFold._checked_folds(pairs, len(pixels)):
+        left_out = np.ones(len(pixels), bool)
+        left_out[train] = left_out[test] = False
+        if len(train) + len(test) + np.count_nonzero(left_out) != len(pixels):
+            raise ValueError("A fold of cv holds some row twice; give folds of different rows.")
+        test, others = pixels[np.sort(test)], pixels[left_out]
         splits.append((test[known[test]], others[known[others]]))
     return splits
 

@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
+from sklearn.cluster import KMeans
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
@@ -143,3 +144,50 @@ def test_a_search_gets_the_groups_if_its_splitter_takes_them(inner):
     params = {} if inner == 2 else {"groups": groups}
     expected = cross_val_predict(search, X, y, cv=GroupKFold(5).split(X, y, groups), params=params)
     assert_allclose(sh.evaluate(search, X, y, groups=groups).predictions, expected)
+
+
+@pytest.mark.parametrize("as_masks", [False, True])
+@pytest.mark.parametrize("model", [KNeighborsClassifier(1), Ridge()])
+def test_given_folds_and_the_predictions_count_the_rows_without_a_label(model, as_masks):
+    known, left = np.arange(len(Y)) % 7 > 0, X.col.values < 27
+    cv = [(left, ~left)] if as_masks else [(np.flatnonzero(left), np.flatnonzero(~left))]
+    report = sh.evaluate(model, X, np.where(known, Y, np.nan), cv=cv)
+    expected = model.fit(X[left & known], Y[left & known]).predict(X[~left & known])
+    assert_allclose(report.predictions[~left & known], expected)
+    assert not (report.predictions[left | ~known] > 0).any()
+    assert sh.to_map(X, report.predictions).shape == VALUES.shape
+
+
+def test_text_labels_with_gaps_keep_their_rows():
+    names = np.where(np.arange(len(Y)) % 7 > 0, np.array(NAMES, object)[Y], None)
+    report = sh.evaluate(sh.CLDA(), X, names)
+    assert report.accuracy == np.mean((report.predictions == names)[pd.notna(names)])
+    assert set(report.predictions[::7]) == {""}
+
+
+def test_few_groups_make_fewer_folds_and_images_may_have_one_each():
+    report = sh.evaluate(sh.CLDA(), X.values, Y, groups=X.row.values // 12)
+    assert report.held_out == "3 folds by StratifiedGroupKFold"
+    report = sh.evaluate(sh.CLDA(), [CUBE, CUBE + 0.1, CUBE], [LABELS] * 3, groups=["a", "b", "a"])
+    assert report.held_out == "2 folds of whole images"
+    report = sh.evaluate(sh.CLDA(), X, Y, cv=ShuffleSplit(3, test_size=0.5, random_state=0))
+    assert report.held_out == "3 folds by ShuffleSplit, with repeats"
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"cv": [(np.arange(900), np.arange(800, 1000))]}, "both trains and tests"),
+        ({"cv": [(np.arange(900), [5000])]}, "rows that X does not have"),
+        ({"cv": []}, "no fold"),
+        ({"model": KMeans(3)}, "adjusted_rand_score"),
+        ({"model": sh.CLDA}, "an estimator instance"),
+        ({"y": np.c_[Y, Y]}, "2 columns of classes"),
+        ({"groups": X.row.values % 2}, "tie all pixels together"),
+        ({"X": X[:5], "y": Y[:5]}, "lie in one region"),
+        ({"X": CUBE, "y": LABELS, "groups": VALUES}, "one value for each of the 1"),
+    ],
+)
+def test_what_cannot_be_scored_is_named(given, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        sh.evaluate(**{"model": sh.CLDA(), "X": X, "y": Y} | given)

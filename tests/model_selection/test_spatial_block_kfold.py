@@ -189,7 +189,7 @@ def test_far_flung_pixels_need_no_raster():
     [
         ({}, np.asarray, "labeled_pixels"),
         ({"by": "block"}, lambda X: X, "n_splits=5 exceeds the 4 separate blocks"),
-        ({"by": "image"}, lambda X: X, "1 separate images"),
+        ({"by": "image"}, lambda X: X, "lie in one image"),
         ({"block_size": 2, "buffer": 10**9}, lambda X: X, "leaves no training pixel"),
         ({}, lambda X: X.assign_coords(row=X.row.where(X.row > 0)), "neither a position"),
         ({}, lambda X: X[1:], "inconsistent numbers"),

@@ -197,6 +197,15 @@ def test_a_table_that_is_no_longer_its_images_own_is_refused():
             model.fit(X[100:], y[100:])
 
 
+def test_bands_picked_from_a_table_are_named_as_the_cause():
+    X, y = sh.labeled_pixels(CUBE, LABELS)
+    for model in (job(), job()[1:], sh.SpectralSpatialClassifier()):
+        with pytest.raises(ValueError, match="Bands were picked from X"):
+            clone(model).fit(X[:, 2:10], y)
+    assert sh.NAPCA(3).fit_transform(X[:, 2:10]).shape == (len(X), 3)
+    assert_array_equal(sh.to_map(X[:, 2:10], y), sh.to_map(X, y))
+
+
 def test_missing_pixels_and_bad_bands_reach_no_other_pixel_through_a_users_step():
     cube = CUBE.assign_coords(good_band=("band", np.arange(12) != 4)).copy()
     cube[..., 4] = cube[5, 5, 0] = np.nan
