@@ -146,7 +146,7 @@ def _model_for(y: Any, kind: str, reject: float | None) -> Any:
 )
 @click.option(
     "--reject",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    type=click.FloatRange(0, 0.5, min_open=True),
     help="Call foreign material Unknown, at this rate of false alarms, such as 0.01.",
 )
 @_variable
@@ -177,11 +177,11 @@ def train(
             click.echo(f"{scan} is labeled by {source}", err=True)
         maps = sh.read_labels(sources, like=cubes, column=column, classes=_classes_in(named))
         X, y = sh.labeled_pixels(cubes, maps)
-        model = _model_for(y, kind, reject)
-        click.echo(f"Scoring on {len(y)} pixels, then fitting", err=True)
+        click.echo(f"Fitting on {len(y)} pixels, then scoring", err=True)
+        model = _model_for(y, kind, reject).fit(X, y)
         with run.on("scoring"):  # a model is worth saving though its labels are too few for folds
-            click.echo(sh.evaluate(model, X, y))
-        sh.save_model(out, model.fit(X, y), like=(X, y))
+            click.echo(sh.evaluate(_model_for(y, kind, reject), X, y))
+        sh.save_model(out, model, like=(X, y))
         click.echo(f"Saved {out}")
     run.end()
 
@@ -200,6 +200,12 @@ def _importing() -> Iterator[None]:
 def _table_path(table: str | None, out: Path) -> Path | None:
     if table and not table.lower().endswith(".csv"):
         raise click.BadParameter(f"{table} does not end with .csv.", param_hint="--table")
+    if table and files.is_other_table(Path(table)):  # as after --table *.csv, meant as scans
+        raise click.BadParameter(
+            f"{table} exists and is no table of this command, so it is not replaced. Name another, "
+            "or put --table after the scans.",
+            param_hint="--table",
+        )
     return None if table is None else Path(table) if table else out / "table.csv"
 
 
@@ -263,6 +269,8 @@ def predict(
     run, table_path, rows = _Run(), _table_path(table, out), {}
     model_paths = [model_path, *filter(None, [segmenter_path])]
     with run.on(fatal=True), _importing():
+        # On import skops searches all loaded modules for each SciPy function, so it comes first.
+        import skops.io  # noqa: F401
         from tqdm import tqdm
 
         from skhyper._cli_tables import joined, rows_of
@@ -275,10 +283,13 @@ def predict(
         )
         if not all(map(_finds_objects, segmenter)):
             raise ValueError(f"{segmenter_path} holds no ObjectSegmenter, which --objects needs.")
-        if not hasattr(
-            model, method := method or ("transform", "predict")[hasattr(model, "predict")]
-        ):
+        if pixel_size and not (table_path and (segmenter or _finds_objects(model))):
+            raise ValueError("--pixel-size is for a table of objects; add --objects and --table.")
+        method = method or ("predict" if hasattr(model, "predict") else "transform")
+        if not hasattr(model, method):
             raise ValueError(f"{model_path} holds a model that has no {method}.")
+        if out.is_file():
+            raise NotADirectoryError(f"{out} is a file; --out names the folder for the maps.")
         for folder in (out, table_path.parent if table_path else out):
             folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -313,4 +324,4 @@ def main() -> None:
     try:
         command(prog_name="skhyper", windows_expand_args=False)
     finally:
-        gc.freeze()  # spares the last collection
+        gc.freeze()  # or Python would search all objects for garbage as it exits

@@ -128,6 +128,11 @@ def write_map(path: Path, result: Any) -> None:
     """Write a result in the format that the ending of `path` names."""
     import numpy as np
 
+    from skhyper._cli_tables import numbered, rows_of_spectra
+
+    if path.suffix in (".mat", ".nc"):
+        result = numbered(result)
+
     def as_npy(draft: Path) -> None:
         with draft.open("wb") as file:
             np.save(file, result.values, allow_pickle=False)
@@ -144,7 +149,7 @@ def write_map(path: Path, result: Any) -> None:
     elif path.suffix in (".tif", ".tiff"):
         sh.write_geotiff(path, result)
     elif path.suffix == ".csv":
-        write_table(path, result.to_dataframe("result").reset_index())
+        write_table(path, rows_of_spectra(result))
     elif path.suffix == ".nc":
         write_whole(path, result.rename("map").drop_encoding().to_netcdf)
     else:
@@ -164,6 +169,14 @@ def write_table(path: Path, table: Any) -> None:
     # Excel needs the mark to read UTF-8.
     content = text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace")
     write_whole(path, lambda draft: draft.write_bytes(content))
+
+
+def is_other_table(path: Path) -> bool:
+    """Tell whether a file exists that does not start with the column "scan", as our tables do."""
+    if not path.is_file():
+        return False
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return not re.match(r'$|"?scan"?[,;]', file.read(8))
 
 
 def paired(cubes: list[Path], arguments: Iterable[str]) -> Iterator[Path]:

@@ -66,12 +66,35 @@ def _shares(result: Any, classes: Any) -> dict[str, Any]:
     return row
 
 
-def _measurements(result: Any) -> pd.DataFrame:
+def _measurements(result: Any, title: str = "mean") -> pd.DataFrame:
     """Return a column for each value of the pixels."""
     if "band" not in result.dims:
-        return pd.DataFrame({"mean": result.values.ravel()})
-    names = [f"mean_{name}" for name in result["band"].values]
+        return pd.DataFrame({title: result.values.ravel()})
+    names = [f"{title}_{name}" for name in result["band"].values]
     return pd.DataFrame(result.values.reshape(-1, len(names)), columns=names)
+
+
+def numbered(result: Any) -> Any:
+    """Return a map of text as numbers with their names, as ENVI and GeoTIFF files hold it."""
+    from skhyper.io._class_map import class_map
+
+    if result.dtype.kind not in "OSUT":
+        return result
+    stored = class_map(result)
+    colors = ["#" + bytes(color).hex() for color in stored.colors]
+    legend = Legend.of(stored.attrs | {"class_names": stored.names, "class_colors": colors})
+    return result.copy(data=stored.values).assign_attrs(legend.attrs())
+
+
+def rows_of_spectra(result: Any) -> pd.DataFrame:
+    """Return a row for each spectrum of a library, with its result and the name of its class."""
+    legend, values = Legend.of(result), _measurements(result, "result")
+    if legend.names:
+        names = values["result"].map(legend.name_of)
+        values["result_name"] = names.where(values["result"] != legend.fill)
+    first = result.isel(band=0, drop=True, missing_dims="ignore")
+    rows: pd.DataFrame = first.to_dataframe("result").reset_index()
+    return rows.drop(columns="result").join(values)
 
 
 def rows_of(model: Any, cube: Any, result: Any, objects: Any, pixel_size: Any) -> pd.DataFrame:

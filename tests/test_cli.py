@@ -221,3 +221,54 @@ def test_real_tiles_from_labels_to_placed_maps(data_dir):
         assert (ours.crs, ours.transform) == (scan.crs, scan.transform)
         expected = sh.predict_map(sh.load_model("new.skh"), sh.open_cube(f"images/{name}"))
         assert_array_equal(ours.read(1), expected)
+
+
+def test_a_scan_after_the_table_option_is_not_replaced():
+    for name in ("g.csv", "h.csv"):
+        pd.DataFrame(scene()[0].values[3], columns=WAVELENGTHS).to_csv(name, index=False)
+    before = contents()
+    refused = run("predict model.skh --out maps --overwrite --table g.csv h.csv", 2)
+    assert "no table of this command" in refused.stderr
+    assert contents() == before
+    for name in ("g.csv", "h.csv"):
+        run(f"predict model.skh {name} --out maps --overwrite --table shares.csv")
+    assert pd.read_csv("shares.csv")["scan"].tolist() == ["h.csv"]
+
+
+def test_a_library_gets_one_row_for_each_spectrum_with_its_class_name():
+    sh.save_model("new.skh", sh.RejectUnknown(sh.CLDA()).fit(*sh.labeled_pixels(*scene())))
+    spectra = scene()[0].values[3, [12, 2, 0, 0]]
+    spectra[3] = np.nan
+    pd.DataFrame(spectra, pd.Index(list("abcd"), name="name"), WAVELENGTHS).to_csv("g.csv")
+    run("predict new.skh g.csv --out maps")
+    found = pd.read_csv("maps/g.csv", index_col="name")["result_name"].fillna("")
+    assert found.to_dict() == {"a": "'=1+1", "b": "'-Käse", "c": "Unknown", "d": ""}
+    run("predict new.skh g.csv --out proba --method predict_proba")
+    found = pd.read_csv("proba/g.csv", index_col="name")[["result_1", "result_2"]]
+    assert_allclose(found.loc[["a", "b"]], np.eye(2), atol=1e-6)
+
+
+def test_maps_of_text_classes_open_again_with_their_names():
+    X, y = sh.labeled_pixels(*scene())
+    model = sh.RejectUnknown(sh.CLDA()).fit(X, np.array(["", "nut", "shell"])[y])
+    sh.save_model("text.skh", model)
+    cube = scene(1)[0]
+    scipy.io.savemat("d.mat", {"cube": cube.values})
+    cube.to_netcdf("e.nc")
+    run("predict text.skh scans/a.hdr d.mat e.nc --out maps")
+    expected = np.char.replace(model.predict(cube).values.astype(str), "unknown", "Unknown")
+    for found in map(sh.open_cube, ("maps/a.hdr", "maps/e.nc")):
+        assert_array_equal(np.array(found.class_names)[found], expected)
+        assert found.class_colors[found.unknown] == "#ff00ff"
+    stored = scipy.io.loadmat("maps/d.mat", squeeze_me=True)
+    assert_array_equal(stored["class_names"][stored["map"]], expected)
+
+
+def test_mistaken_options_are_named_once():
+    assert "names the folder" in run("predict model.skh scans/a.hdr --out belt.skh", 1).stderr
+    line = "predict model.skh scans/a.hdr --out maps --table --pixel-size 1 2"
+    assert "add --objects" in run(line, 1).stderr
+    sh.write_envi("labels.hdr", scene()[1].clip(0, 1))
+    line = "train scans/a.hdr --labels labels.hdr --out new.skh --model linear"
+    assert run(line, 1).stderr.count("two classes or more") == 1
+    assert "--reject" in run(f"{line} --reject 0.7", 2).stderr

@@ -44,7 +44,7 @@ def _numbered(labels: Labels) -> tuple[Array, Legend]:
     if legend.unknown:
         numbers[values == legend.unknown] = codes[legend.unknown]
     colors = {codes.get(label, label): color for label, color in legend.colors.items()}
-    names = {code: legend.names.get(name, name) for code, name in names.items()}
+    names = {code: legend.name_of(name) for code, name in names.items()}
     return numbers, Legend(names, colors, fill, codes.get(legend.unknown))
 
 

@@ -42,8 +42,9 @@ def object_spectra(images: Cube, objects: Any = None) -> "xr.DataArray":
     ----------
     images : array-like of shape (rows, cols, n_bands), or a list of them
         The images may differ in size. In a video an id names one object in all frames.
-    objects : array-like of shape (rows, cols), or a list of them, optional
-        The object of each pixel, with 0 for the background; by default the ``object`` coordinate.
+    objects : ObjectSegmenter, array-like of shape (rows, cols) or a list of them, optional
+        A fitted segmenter, or the object of each pixel with 0 for the background; by default the
+        ``object`` coordinate.
 
     Returns
     -------
@@ -60,7 +61,9 @@ def object_spectra(images: Cube, objects: Any = None) -> "xr.DataArray":
     ([[2.0], [8.0]], [4, 7], [2, 1])
     """
     if not (isinstance(images, list | tuple) and images and np.ndim(images[0]) > 2):
-        images, objects = [images], [objects]
+        images, objects = [images], objects if hasattr(objects, "predict") else [objects]
+    if hasattr(objects, "predict"):
+        objects = [objects.predict(image) for image in images]
     opened, bands = open_images(list(images), "object_spectra")
     parts = []
     for spectra, given in zip(opened, one_each(objects, len(opened), "objects"), strict=True):

@@ -89,7 +89,8 @@ class ObjectCounter:
         Parameters
         ----------
         classes : array-like of shape (lines, cols) or (cols,)
-            A class map, whose fill is the background. In a NumPy array that is 0, False or "".
+            A class map, best from `predict_map`, which declares the background, the classes' names
+            and the unknown. A NumPy array has no names, and its background is 0, False or "".
 
         Returns
         -------
@@ -104,8 +105,9 @@ class ObjectCounter:
             new = replace(new, codes=np.asarray(classes) - 1, labels=np.array([True]))
         elif new.labels.dtype.kind in "fi" and new.legend.fill is None and (new.labels < 0).any():
             raise ValueError(
-                "classes holds negative values and does not say which is the background. Predict "
-                "on lines from as_spectra, whose maps declare it, or number the classes from 1."
+                "classes holds negative values and does not say which is the background. Give the "
+                "maps of predict_map(model, as_spectra(lines)), which declare it, or number the "
+                "classes from 1."
             )
         lines = self._add(replace(new, codes=np.atleast_2d(new.codes)))
         regions = connected((lines.codes >= 0).astype(np.float32), 0.5, 1)
@@ -114,7 +116,7 @@ class ObjectCounter:
         goes_on[regions[: -self.max_lines]] = goes_on[0] = False
         unfinished = goes_on[regions]
         table = self._report(lines, np.where(unfinished, 0, regions))
-        # One more line is held, since the first line of all would not be eroded.
+        # Hold the line above the unfinished objects too: no erosion starts from an image's edge.
         start = max(int(np.append(unfinished.any(axis=1), True).argmax()) - 1, 0)
         self._held = replace(lines, codes=np.where(unfinished, lines.codes, -1)[start:])
         self._first += start

@@ -36,7 +36,8 @@ def regrown(cores: Ints, regions: Ints) -> Ints:
         for region in shared:
             box = boxes[region - 1]
             own = regions[box] == region
-            grown = watershed(~own, cores[box] * own, connectivity=2)  # across gaps only at last
+            # The background is higher ground, so no object grows across it to another's pixels.
+            grown = watershed(~own, cores[box] * own, connectivity=2)
             whole[box][own] = grown[own]
     return whole
 
@@ -92,9 +93,11 @@ class Classes:
         names = [self.legend.name_of(label) for label in self.labels.tolist()]
         totals = counts.sum(axis=1)
         best = np.where(totals > 0, counts.argmax(axis=1) if n_classes else 0, -1)
+        # pandas takes an empty list for floats, which would spread to the tables joined to it.
+        labels = pd.array(self.labels.tolist(), None if n_classes else "Int64")
         columns: dict[str, Any] = {
-            key: pd.array(values).take(best, allow_fill=True)
-            for key, values in (("label", self.labels.tolist()), ("name", names))
+            key: values.take(best, allow_fill=True)
+            for key, values in (("label", labels), ("name", pd.array(names, "string")))
         }
         for name, own in zip(names, counts.T / np.where(totals > 0, totals, np.nan), strict=True):
             columns[f"share_{name}"] = columns.get(f"share_{name}", 0) + own

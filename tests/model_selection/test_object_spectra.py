@@ -42,3 +42,11 @@ def test_bad_input_is_named():
         sh.object_spectra(np.ones((2, 3)), [1, 2])
     with pytest.raises(ValueError, match="no valid pixels"):
         sh.object_spectra(np.full((1, 2, 3), np.nan), [[1, 2]])
+
+
+def test_a_fitted_segmenter_serves_as_the_objects():
+    trays = sh.datasets.make_leaves(2, n_bands=63, random_state=0)[0]
+    segmenter = sh.ObjectSegmenter().fit(trays[0])
+    expected = sh.object_spectra(trays, [segmenter.predict(tray) for tray in trays])
+    assert sh.object_spectra(trays, segmenter).identical(expected)
+    assert_array_equal(sh.object_spectra(trays[0], segmenter), expected[:12])

@@ -1,7 +1,6 @@
-import os
-
 """AffineRegistration and SensorFusion, on a real scene that is split between two cameras."""
 
+import os
 import pickle
 import tracemalloc
 

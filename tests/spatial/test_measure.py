@@ -122,3 +122,10 @@ def test_the_counter_refuses_what_it_cannot_read():
         counter.update(np.zeros((2, 6), int))
     with pytest.raises(ValueError, match="which is the background"):
         counter.update([[-1, 0, 1, 1, -1]])
+
+
+def test_the_tables_of_empty_lines_leave_labels_whole_and_names_text():
+    counter = sh.ObjectCounter()
+    table = pd.concat([counter.update(line) for line in np.pad(np.full((4, 5), 2), 2)])
+    assert (table["label"].dtype, table["name"].dtype) == ("Int64", "string")
+    assert table[["label", "name"]].values.tolist() == [[2, "2"]]

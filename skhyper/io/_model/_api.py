@@ -225,8 +225,8 @@ def load_model(
         if allow_pickle is not True:
             raise ValueError(
                 f"{path} is a pickle, which can run any code when it is opened. If you trust its "
-                "source, load it with load_model(path, allow_pickle=True), and save it again with "
-                "save_model."
+                "source, pass allow_pickle=True to load_model, or --allow-pickle to the command. "
+                "save_model then stores it safely."
             )
         return _pickles.load(path)
     with _quietly():

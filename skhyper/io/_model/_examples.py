@@ -33,11 +33,14 @@ class Example:
         ``(pixels,)`` or ``(rows, cols)``. With as many pixels as spectra, each is used once.
     bands : dict
         The state of the `Bands`.
+    are_pixels : bool
+        Whether a table gives the place and the object of each row.
     """
 
     spectra: Floats
     shape: tuple[int, ...]
     bands: dict[str, Any]
+    are_pixels: bool = True
 
     def build(self, nudge: float = 0.0) -> Cube:
         """Return the input as a DataArray, each value changed by up to `nudge` of itself."""
@@ -49,6 +52,8 @@ class Example:
         if nudge:
             noise = np.random.default_rng(0).uniform(-1, 1, spectra.shape) * nudge
             spectra = (spectra * (1 + noise)).astype(spectra.dtype)
+        if not self.are_pixels:
+            return bands.label(spectra.copy())
         if len(self.shape) == 1:
             pixels, first = np.arange(len(spectra)), np.zeros(len(spectra), np.intp)
             return bands.label(spectra.copy(), row=first, col=first, object=1 + pixels // 4)
@@ -145,3 +150,5 @@ def examples(steps: list[Any], like: list[Spectra], bands: Bands) -> Iterator[li
         shapes.append(shapes.pop(0))  # as it was fitted, on images
     for shape in shapes:
         yield [Example(spectra, shape, bands.state())]
+    # A model of objects' means may refuse pixels.
+    yield [Example(spectra, (len(spectra),), bands.state(), are_pixels=False)]

@@ -259,7 +259,7 @@ class _Converter:
         if isinstance(value, type) or isinstance(reduced := self._reduce(value), str):
             _check_importable(value)
             return value
-        if kind.__module__ in ("_loss", "sklearn._loss._loss"):  # which, depends on the release
+        if kind.__module__ in ("_loss", "sklearn._loss._loss"):  # releases differ in the name
             given = reduced[1] if reduced[0] is kind else reduced[1][2] or (*reduced, ())[2]
             return self._stand_in("loss", kind.__name__, given)
         if kind.__module__ == "sklearn.linear_model._sgd_fast":

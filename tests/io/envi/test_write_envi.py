@@ -324,7 +324,7 @@ def test_rejected_pixels_stay_apart_from_missing_ones(tmp_path):
     again = round_trip(tmp_path, labeled([["oak", "unknown", "", "yew"]], unknown="unknown"))
     assert again.values.tolist() == [[1, 3, 0, 2]]
     assert (again.class_names, again.fill, again.unknown) == (
-        ["Unclassified", "oak", "yew", "unknown"],
+        ["Unclassified", "oak", "yew", "Unknown"],
         0,
         3,
     )

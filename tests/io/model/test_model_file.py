@@ -300,3 +300,14 @@ def test_a_failed_save_keeps_the_earlier_file(table, path):
             sh.save_model(*arguments, like=like)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_model_that_takes_only_the_means_of_objects_is_checked_too(path):
+    image = np.random.default_rng(0).random((40, 5, 6))
+    means = sh.object_spectra(image, np.indices((40, 5))[0] + 1)
+    model = sh.RejectUnknown(sh.PLS(2), false_alarm_rate=0.1).fit(means, means.values[:, 0])
+    for like in (means, None):
+        sh.save_model(path, model, like=like)
+        assert_array_equal(sh.load_model(path).predict(means), model.predict(means))
+        with zipfile.ZipFile(path) as archive, zipfile.ZipFile(archive.open("checks.bin")) as facts:
+            assert b"tolerance" in facts.read("schema.json")
