@@ -66,8 +66,8 @@ from .preprocessing import BandSelector as BandSelector
 from .preprocessing import BestBands as BestBands
 from .preprocessing import CointegrationResidualizer as CointegrationResidualizer
 from .preprocessing import ContinuumRemoval as ContinuumRemoval
-from .preprocessing import EmpiricalLine as EmpiricalLine
 from .preprocessing import DetectorRepair as DetectorRepair
+from .preprocessing import EmpiricalLine as EmpiricalLine
 from .preprocessing import MinMaxNormalizer as MinMaxNormalizer
 from .preprocessing import PixelMasker as PixelMasker
 from .preprocessing import ReflectanceCalibrator as ReflectanceCalibrator
@@ -84,8 +84,8 @@ from .spatial import ObjectCounter as ObjectCounter
 from .spatial import ObjectSegmenter as ObjectSegmenter
 from .spatial import SceneNormalizer as SceneNormalizer
 from .spatial import SensorFusion as SensorFusion
-from .unmixing import Unmixer as Unmixer
 from .spatial import measure_objects as measure_objects
+from .unmixing import Unmixer as Unmixer
 from .video import IDLEMotionCompensator as IDLEMotionCompensator
 from .video import VideoModel as VideoModel
 

@@ -109,6 +109,7 @@ def test_a_spatial_filter_has_no_seams(client, path):
     assert_allclose(lazy, smooth.transform(cube), atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:The classes .* lie mostly in one region")
 def test_a_search_runs_on_the_workers(client, path):
     with pytest.warns(sh.SkhyperWarning, match="4 labeled pixels are missing"):
         X, y = sh.labeled_pixels(sh.read_envi(path, chunks=8), LABELS)

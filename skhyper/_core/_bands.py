@@ -44,7 +44,7 @@ def per_band(value: Any, n_bands: int, coords: Coords) -> Floats | None:
         return None
     picked: Array = coords["band"][0] if "band" in coords else np.zeros(1)
     if picked.dtype.kind in "iu" and picked.min() >= 1 and picked.max() <= len(numbers):
-        return numbers[picked - 1]
+        return np.asarray(numbers[picked - 1])
     return numbers if len(numbers) == n_bands else None
 
 
@@ -180,6 +180,12 @@ class Bands:
         """Return these bands at the given centers, whose unit is in their ``attrs`` if any."""
         given = _checked(wavelengths, self.n), dict(getattr(wavelengths, "attrs", {}))
         return replace(self, coords=self.coords | {"wavelength": given})
+
+    def fill_bad(self, table: Floats) -> None:
+        """Put 0 where a bad band of a table has no value, so that stock estimators take it."""
+        if not self.good.all():
+            bad = table[:, ~self.good]
+            table[:, ~self.good] = np.where(np.isfinite(bad), bad, 0)
 
     def flagged(self, good: Bools) -> "Bands":
         """Return these bands with those outside `good` flagged bad as well."""

@@ -97,7 +97,7 @@ class Covariance:
         if not varies.any():
             return np.empty(0), np.empty((n_bands, 0))
         if self.factored:
-            square = self.array @ self.array.T
+            square: Floats = self.array @ self.array.T
         else:
             square = self.array if varies.all() else self.array[np.ix_(varies, varies)]
         if 0 < leading < len(square):
@@ -133,7 +133,9 @@ class Covariance:
         """Return the variance of each band that the others do not predict, from a `spectrum`."""
         squares = vectors**2
         leverage, precision = squares.sum(axis=1), squares @ (1 / values)
-        return np.divide(leverage, precision, out=np.zeros(len(vectors)), where=leverage > 1e-10)
+        out = np.zeros(len(vectors))
+        np.divide(leverage, precision, out=out, where=leverage > 1e-10)
+        return out
 
     def state(self) -> dict[str, Any]:
         """Return plain data from which ``Covariance(**state)`` makes this matrix again."""

@@ -241,7 +241,7 @@ class Labels:
         flat = _flat(mask, spectra, "mask", per_frame=True)
         fill = [value for value in [Legend.of(mask).fill] if value is not None]
         known = _present(flat, [*Packing.no_data_of(attrs_of(mask)), *fill])
-        return known & np.asarray(np.ma.getdata(flat) != 0)
+        return np.asarray(known & (np.ma.getdata(flat) != 0))
 
     @classmethod
     def objects(cls, ids: Any, spectra: Spectra, name: str = "objects") -> Array | None:

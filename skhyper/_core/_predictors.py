@@ -139,7 +139,7 @@ class PixelRegressor(RegressorMixin, SpectralEstimator):
             y = y.transpose(*ordered_dims(y))
         several = y.shape[:-1] == spectra.shape
         columns = [y[..., k] for k in range(y.shape[-1])] if several else [y]
-        labels = [Labels.of(column, spectra, background=None) for column in columns]
+        labels = [Labels.of(column, spectra, background="declared") for column in columns]
         out = np.full((spectra.n_pixels, len(labels)), np.nan)
         for column, one in zip(out.T, labels, strict=True):
             try:

@@ -21,7 +21,7 @@ from ._types import Array, Floats
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
     _FEATURES = binding.get_host_cpu_features().flatten() if config.ENABLE_AVX else ""
-LANE_BYTES = 64 if "+avx512f" in _FEATURES else 32
+LANE_BYTES: int = 64 if "+avx512f" in _FEATURES else 32
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
@@ -37,7 +37,7 @@ class Lanes(types.Type):  # type: ignore[misc]
 
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
-        self.count = LANE_BYTES * 8 // dtype.bitwidth
+        self.count: int = LANE_BYTES * 8 // dtype.bitwidth
         super().__init__(name=f"Lanes({dtype})")
 
 

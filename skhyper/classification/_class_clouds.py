@@ -21,14 +21,15 @@ from skhyper._core import (
 )
 from skhyper._core.lanes import add_scaled, load, store
 
-# With the brightness, and the gain of an EMSC that is folded in, they fill one vector of 16.
+# The time of the matrix product rises in steps of 16 columns. These 14, the brightness and the gain
+# of an EMSC before them stay within the first step.
 _N_SCORES, _N_STRETCHES, _PADDED = 11, 3, 16
 _WIDTH = 1 + _N_SCORES + _N_STRETCHES
 _PIXELS_PER_CLASS = 8192
 _RESIDUAL_WEIGHT = 0.2  # of known material it is mostly noise, which would drown the scores
 _PRIOR_PIXELS = 5  # the pooled covariance counts in each class's own as so many pixels
 _DARKEST = 0.02  # of the mean brightness; added to it, since noise takes black below 0
-_ROUNDING = 1e-5  # of a spectrum's length: no smaller difference counts, as float32 may make it
+_ROUNDING = 1e-5  # of a spectrum's length; smaller differences may be float32's rounding errors
 
 
 @kernel

@@ -70,7 +70,9 @@ class Factor:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Factor":
         """Return the factor that gave this `state`."""
-        return cls(Moments.from_state(state["center"]), state["rows"], state["total"], state["width"])
+        return cls(
+            Moments.from_state(state["center"]), state["rows"], state["total"], state["width"]
+        )
 
     def spectrum(self) -> tuple[Floats, Floats]:
         """Return the variances above rounding, and as columns how `rows` mix into their axes."""

@@ -53,7 +53,7 @@ def _by_position(X: Cube, y: Array, splits: Splits) -> Array | None:
         axes = slice(0 if np.isin(positions.images[test], positions.images[train]).all() else 1, 3)
         tree = KDTree(places[train, axes], balanced_tree=False, compact_nodes=False)
         nearest.append(train[tree.query(places[test, axes])[1]])
-    return y[np.concatenate(nearest)]
+    return np.asarray(y[np.concatenate(nearest)])
 
 
 def _check_model(model: Any) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from skhyper._core import (
     Array,
     Bands,
+    Bools,
     Cube,
     Labels,
     Legend,
@@ -137,10 +138,35 @@ def _by_name(maps: list[Labels]) -> tuple[list[Labels], Legend]:
     return joined, legend
 
 
+def _drawn(maps: list[Labels], known: list[Bools], most: int | None) -> list[Any]:
+    """Return for each image which of its `known` pixels are kept."""
+    if most is None:
+        return [slice(None)] * len(maps)
+    check_number("max_pixels", most, 1, integer=True)
+    y = [one.values[where] for one, where in zip(maps, known, strict=True)]
+    starts = np.cumsum([0, *map(len, y)])
+    if not starts[-1]:
+        return [slice(None)] * len(maps)
+    if all(one.are_classes for one in maps):
+        codes = number(np.concatenate([one for one in y if len(one)]))
+    else:
+        codes = np.zeros(starts[-1], np.int8)
+    kept = Labels.even_sample(codes, most)
+    parts = np.split(kept, np.searchsorted(kept, starts[1:-1]))
+    return [part - start for part, start in zip(parts, starts, strict=False)]
+
+
 def _columns(
-    images: list[Spectra], maps: list[Labels], objects: list[Any], scenes: list[int]
+    images: list[Spectra],
+    maps: list[Labels],
+    objects: list[Any],
+    scenes: list[int],
+    most: int | None,
 ) -> list[dict[str, Any]]:
-    """Return for each image the flat positions, labels and coordinates of its labeled pixels."""
+    """Return for each image the flat positions, labels and coordinates of its labeled pixels.
+
+    Regions are found among all of them, and the rest is computed only for the `most` that are kept.
+    """
     if len({ids is None for ids in objects}) > 1:
         raise ValueError(
             "Some images have objects and others have none; give them for all or none."
@@ -149,13 +175,19 @@ def _columns(
         raise ValueError("Some images have text for labels and others numbers; use one kind.")
     parts, n_regions, highest = [], 0, np.zeros(len(images), np.int64)
     np.maximum.at(highest, scenes, [0 if ids is None else ids.max() for ids in objects])
-    for index, (spectra, labels, ids) in enumerate(zip(images, maps, objects, strict=True)):
-        pixels = np.flatnonzero(labels.known if ids is None else labels.known & (ids > 0))
+    known = [
+        one.known if ids is None else one.known & (ids > 0)
+        for one, ids in zip(maps, objects, strict=True)
+    ]
+    for index, kept in enumerate(_drawn(maps, known, most)):
+        spectra, labels, ids = images[index], maps[index], objects[index]
+        pixels = np.flatnonzero(known[index])
+        comparable = labels.values if labels.values.dtype.kind in "fiub" else labels.codes
+        found = regions(pixels, spectra.shape[-2:], comparable[pixels])
+        pixels = pixels[kept]
         frames, rows, cols = np.unravel_index(pixels, (spectra.n_frames, *spectra.shape[-2:]))
-        y = labels.values[pixels]
-        found = regions(frames, rows, cols, y if y.dtype.kind in "fiub" else labels.codes[pixels])
-        part = {"pixel": pixels, "y": y, "row": rows, "col": cols}
-        part |= {"image": np.full(len(pixels), index), "region": found + n_regions}
+        part = {"pixel": pixels, "y": labels.values[pixels], "row": rows, "col": cols}
+        part |= {"image": np.full(len(pixels), index), "region": found[kept] + n_regions}
         n_regions += int(found.max(initial=-1)) + 1
         if any(len(one.shape) == 3 for one in images):
             part["frame"] = frames
@@ -242,20 +274,13 @@ def labeled_pixels(
     if is_auto and len({one.are_classes for one in maps}) > 1:  # whole numbers by chance
         maps = [_read(*one, None) for one in zip(given, images, ids, strict=True)]
     maps, legend = _by_name(maps)
-    parts = _columns(images, maps, ids, scenes)
+    parts = _columns(images, maps, ids, scenes, max_pixels)
     filled = [part for part in parts if len(part["y"])]
     if not filled:
         where = " inside an object" if ids[0] is not None else ""
         remedy = "" if background is None else " If 0 is a class or a value, pass background=None."
         raise ValueError(f"No pixel{where} has a label.{remedy}")
     columns = {name: np.concatenate([part[name] for part in filled]) for name in parts[0]}
-    if max_pixels is not None:
-        check_number("max_pixels", max_pixels, 1, integer=True)
-        are_classes = all(one.are_classes for one in maps)
-        codes = number(columns["y"]) if are_classes else np.zeros(len(columns["y"]), np.intp)
-        kept = Labels.even_sample(codes, max_pixels)
-        columns = {name: column[kept] for name, column in columns.items()}
-        parts = [{"pixel": columns["pixel"][columns["image"] == k]} for k in range(len(images))]
 
     dtype = np.result_type(*{spectra.dtype for spectra in images})
     values, start = allocate((len(columns.pop("pixel")), bands.n), dtype), 0
@@ -277,6 +302,7 @@ def labeled_pixels(
         values, y = values[valid], y[valid]
         columns = {name: column[valid] for name, column in columns.items()}
 
+    bands.fill_bad(values)
     X = bands.label(values, **columns)
     sizes = [{spectra.shape[axis] for spectra in images} for axis in (-2, -1)]
     X.attrs["image_shape"] = tuple(size.pop() if len(size) == 1 else -1 for size in sizes)

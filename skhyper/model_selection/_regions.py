@@ -34,14 +34,16 @@ def _connect(keys: Ints, labels: Array, offsets: Ints) -> Ints:
     return parents
 
 
-def regions(frames: Ints, rows: Ints, cols: Ints, labels: Array) -> Ints:
+def regions(pixels: Ints, shape: tuple[int, ...], labels: Array) -> Ints:
     """Return a number, from 0, for each area of one label, joined by edges, corners or time.
 
-    The pixels come in row-major order.
+    `pixels` are ascending flat positions in frames of `shape`.
     """
-    if not len(rows):
+    if not len(pixels):
         return np.empty(0, np.intp)
-    width, height = int(cols.max()) + 2, int(rows.max()) + 2  # a margin, so that nothing wraps
-    offsets = [1, width - 1, width, width + 1, *[width * height] * bool(frames[-1])]
+    n_rows, n_cols = shape
+    height, width = n_rows + 1, n_cols + 1  # a margin, so that nothing wraps
+    keys = pixels + pixels // n_cols + pixels // (n_rows * n_cols) * width
+    offsets = [1, width - 1, width, width + 1, *[width * height] * bool(keys[-1] >= width * height)]
     kind = np.float64 if labels.dtype.kind == "f" else np.int64
-    return _connect((frames * height + rows) * width + cols, labels.astype(kind), np.array(offsets))
+    return _connect(keys, labels.astype(kind), np.array(offsets))

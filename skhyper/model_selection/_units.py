@@ -154,9 +154,8 @@ class Positions:
         order, keys, width = self.raster(1)
         places, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
         found = np.empty(len(order), np.intp)
-        found[order] = regions(0 * places, *np.divmod(places, width), classes[order][first])[
-            inverse
-        ]
+        shape = int(places[-1]) // width + 1, width
+        found[order] = regions(places, shape, classes[order][first])[inverse]
         return found
 
     @staticmethod

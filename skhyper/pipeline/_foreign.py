@@ -12,7 +12,7 @@ from sklearn.base import is_clusterer, is_outlier_detector
 
 from skhyper._core import Array, Bands, Block, Bools, Floats, Stage, containers, valid_pixels
 
-from ._walk import Traits, is_stock, parts_of, takes_gaps
+from ._walk import Traits, is_own, is_stock, parts_of, takes_gaps
 
 _LEAST_PIXELS = 4096  # a call into scikit-learn costs as much as a few thousand pixels
 _ONE_AT_A_TIME = threading.RLock()
@@ -114,6 +114,26 @@ def bands_after(transformer: Any, bands: Bands, n_outputs: int) -> Bands:
         return Bands.named(names)
     index = np.array([positions[name] for name in names])
     return bands if np.array_equal(index, np.arange(bands.n)) else bands.take(index)
+
+
+class FillBadBands(Stage):
+    """Put 0 where a band that is flagged bad has no value, as `labeled_pixels` does."""
+
+    bandwise = True
+
+    def __init__(self, bands: Bands) -> None:
+        self.n_outputs, self.bands = bands.n, bands
+
+    @staticmethod
+    def suits(steps: list[Any]) -> bool:
+        """Tell whether NaN there would pass a step that knows no flags, and then be refused."""
+        first = next((k for k, step in enumerate(steps) if not is_own(step)), len(steps))
+        imputes = any(hasattr(part, "missing_values") for one in steps for part in _within(one))
+        return not imputes and not all(map(takes_gaps, steps[first:]))
+
+    def __call__(self, block: Block, out: Array) -> None:
+        out[:] = block.values
+        self.bands.fill_bad(out)
 
 
 class Caller:

@@ -25,6 +25,7 @@ from skhyper._core import (
 
 from ._foreign import (
     Caller,
+    FillBadBands,
     Foreign,
     as_array,
     bands_after,
@@ -319,6 +320,8 @@ def run(
                 "as the result of ObjectSegmenter().fit_predict(X)."
             )
     plan = Plan(spectra, _inside(spectra, options, ids))
+    if not plan.bands.good.all() and FillBadBands.suits(steps):
+        plan.add(FillBadBands(plan.bands), plan.bands, same_values=True)
     rest = extend(plan, steps, method)
     if rest and options.feed == "blocks":
         rest = extend(plan, rest, method, vouched=True)

@@ -52,12 +52,13 @@ def _of_sklearn(fitted: Any, scale: float = 1.0, column: int = 0) -> Tree:
 
 def trees_of(model: Any) -> Iterator[Tree]:
     """Yield the trees of one of the known types; another estimator has none."""
+    fitted = getattr(model, "estimators_", ())  # a forest also holds its unfitted pattern
     if hasattr(model, "tree_"):
         yield _of_sklearn(model)
     elif type(model) in _FORESTS:
-        yield from map(_of_sklearn, model.estimators_)
+        yield from map(_of_sklearn, fitted)
     elif type(model) in _BOOSTED:
-        for stage in model.estimators_:
+        for stage in fitted:
             yield from (_of_sklearn(one, model.learning_rate, k) for k, one in enumerate(stage))
     elif type(model) in _BINNED:  # no public attribute holds its trees
         names = "left", "right", "feature_idx", "num_threshold", "missing_go_to_left", "count"

@@ -6,8 +6,8 @@ from ._best_bands import BestBands as BestBands
 from ._calibration import ReflectanceCalibrator as ReflectanceCalibrator
 from ._cointegration import CointegrationResidualizer as CointegrationResidualizer
 from ._continuum import ContinuumRemoval as ContinuumRemoval
-from ._empirical_line import EmpiricalLine as EmpiricalLine
 from ._detector_repair import DetectorRepair as DetectorRepair
+from ._empirical_line import EmpiricalLine as EmpiricalLine
 from ._emsc import EMSC as EMSC
 from ._emsc import MSC as MSC
 from ._minmax import MinMaxNormalizer as MinMaxNormalizer

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from skhyper._core import Array, Block, Floats, PixelTransformer, Stage, check_number, kernel
+from skhyper._core import Array, Block, Bools, Floats, PixelTransformer, Stage, check_number, kernel
 
 
 @kernel
@@ -22,12 +22,15 @@ def _reciprocal(values: Floats, floor: Any, out: Floats) -> int:
 class _Log(Stage):
     bandwise = True
 
-    def __init__(self, n_bands: int, floor: float) -> None:
-        self.n_outputs = n_bands
+    def __init__(self, good: Bools, floor: float) -> None:
+        self.n_outputs, self.bad = len(good), np.flatnonzero(~good)
         self.floor = floor
 
     def __call__(self, block: Block, out: Array) -> None:
         n_low = _reciprocal(block.values.ravel(), out.dtype.type(self.floor), out.ravel())
+        if n_low and len(self.bad):
+            bad = block.values[:, self.bad]
+            n_low -= int(np.count_nonzero((bad < out.dtype.type(self.floor)) & np.isfinite(bad)))
         block.repaired(f"{{count}} values were under floor={self.floor} and raised to it.", n_low)
         np.log10(out, out=out)
 
@@ -58,4 +61,4 @@ class Absorbance(PixelTransformer):
         check_number("floor", self.floor, 1e-30)
 
     def stage(self, method: str) -> Stage | None:
-        return _Log(self.n_features_in_, self.floor) if method == "transform" else None
+        return _Log(self._bands_in.good, self.floor) if method == "transform" else None

@@ -79,12 +79,14 @@ def resampling_matrix(source: Floats, target: Floats, fwhm: Floats | None) -> An
     return average @ interpolate
 
 
-def _used(matrix: Any) -> Bools:
+def bands_read_by(matrix: Any) -> Bools:
+    """Flag the bands to which a resampling matrix gives any weight."""
     return np.asarray(abs(matrix).sum(axis=1) > 0)
 
 
-def _resample(matrix: Any) -> Stage:
-    used = _used(matrix)
+def resampling_stage(matrix: Any) -> Stage:
+    """Return the product with a matrix, in which NaN in a band of no weight costs no pixel."""
+    used = bands_read_by(matrix)
     return Affine(matrix) if used.all() else Chain([Pick(used), Affine(matrix[used])])
 
 
@@ -241,10 +243,10 @@ class BandResampler(PixelTransformer):
     def learn(self, spectra: Spectra, y: Any) -> None:
         self.matrix_ = self._matrix(spectra.bands)
         self.target_ = self._target(spectra.bands.units).axis
-        self.used_bands_ = _used(self.matrix_)
+        self.used_bands_ = bands_read_by(self.matrix_)
 
     def stage(self, method: str) -> Stage | None:
-        return _resample(self.matrix_) if method == "transform" else None
+        return resampling_stage(self.matrix_) if method == "transform" else None
 
     def output_bands(self, bands: Bands) -> Bands:
         return self._target(self._bands_in.units)
@@ -252,5 +254,5 @@ class BandResampler(PixelTransformer):
     def _extend(self, plan: Plan, method: str) -> bool:
         if method != "transform" or not plan.bands.mismatch(self._bands_in):
             return super()._extend(plan, method)
-        plan.add(_resample(self._matrix(plan.bands)), self.output_bands(plan.bands))
+        plan.add(resampling_stage(self._matrix(plan.bands)), self.output_bands(plan.bands))
         return True

@@ -27,7 +27,7 @@ from skhyper._core import (
     check_number,
 )
 
-from ._band_resampler import _resample, _used, resampling_matrix
+from ._band_resampler import bands_read_by, resampling_matrix, resampling_stage
 
 _RIDGE = 1e-6  # of each band's variance, so that rounding alone never makes a band look new
 _MOST_ROUNDS = 10
@@ -235,12 +235,12 @@ class BestBands(PixelTransformer):
             bands.axis[self.support_],
             sparse.csr_array(filters[:, chosen]),
         )
-        self.used_bands_, self.fwhm_ = _used(self.matrix_), self.fwhm
+        self.used_bands_, self.fwhm_ = bands_read_by(self.matrix_), self.fwhm
 
     def stage(self, method: str) -> Stage | None:
         if method != "transform":
             return None
-        return Pick(self.support_) if self.fwhm_ is None else _resample(self.matrix_)
+        return Pick(self.support_) if self.fwhm_ is None else resampling_stage(self.matrix_)
 
     def output_bands(self, bands: Bands) -> Bands:
         if self.fwhm_ is None:

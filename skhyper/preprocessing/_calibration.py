@@ -63,7 +63,8 @@ def _drop_saturated(
 
 
 @kernel
-def _fill(rows: Ints, starts: Ints, neighbors: Ints, out: Floats) -> None:
+def fill_dead(rows: Ints, starts: Ints, neighbors: Ints, out: Floats) -> None:
+    """Interpolate the dead bands of each pixel in place, as `live_neighbors` lists them."""
     for pixel in range(len(out)):
         for entry in range(starts[rows[pixel]], starts[rows[pixel] + 1]):
             band, left, right = neighbors[entry, 0], neighbors[entry, 1], neighbors[entry, 2]
@@ -71,7 +72,7 @@ def _fill(rows: Ints, starts: Ints, neighbors: Ints, out: Floats) -> None:
             out[pixel, band] = out[pixel, left] + share * (out[pixel, right] - out[pixel, left])
 
 
-def _live_neighbors(dead: Bools, live: Bools) -> tuple[Ints, Ints]:
+def live_neighbors(dead: Bools, live: Bools) -> tuple[Ints, Ints]:
     """List ``(band, live band below, live band above)`` for the dead elements of each row."""
     n_bands = dead.shape[1]
     counts = np.where(live.any(axis=1), dead.sum(axis=1), 0)
@@ -95,7 +96,7 @@ class _Calibrate(Rescale):
         self.any_dead, self.live = bool(dead.any()), good & ~dead
         self.level, self.is_known = level, is_known
         if self.any_dead:
-            self.starts, self.neighbors = _live_neighbors(dead, self.live)
+            self.starts, self.neighbors = live_neighbors(dead, self.live)
 
     def check(self, spectra: Spectra) -> None:
         for name, size, actual in zip(("row", "col"), self.grid, image_grid(spectra), strict=True):
@@ -136,7 +137,7 @@ class _Calibrate(Rescale):
             block.repaired(_SATURATED, found)
         if self.any_dead:
             rows = self.rows(block)
-            _fill(rows if len(self.spans) > 1 else 0 * rows, self.starts, self.neighbors, out)
+            fill_dead(rows if len(self.spans) > 1 else 0 * rows, self.starts, self.neighbors, out)
 
     def absorb(self, after: Affine) -> list[Stage] | None:
         return None if self.any_dead or self.level < np.inf else super().absorb(after)

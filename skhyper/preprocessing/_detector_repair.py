@@ -22,7 +22,7 @@ from skhyper._core import (
     warn,
 )
 
-from ._calibration import _fill, _live_neighbors
+from ._calibration import fill_dead, live_neighbors
 from ._detector_faults import FEWEST_LINES, find_faults, find_stripes
 from ._references import image_grid
 
@@ -47,7 +47,7 @@ class _Elements(Stage):
 
     def __init__(self, faulty: Bools, live: Bools, stripes: Floats, tops: Floats) -> None:
         self.n_cols, self.n_outputs = faulty.shape
-        self.starts, self.neighbors = _live_neighbors(faulty, live)
+        self.starts, self.neighbors = live_neighbors(faulty, live)
         self.stripes, self.tops = (np.array(one, np.float32, order="C") for one in (stripes, tops))
 
     def check(self, spectra: Spectra) -> None:
@@ -66,7 +66,7 @@ class _Elements(Stage):
     def apply(self, pixels: Floats, cols: Any, out: Floats) -> None:
         cols = np.asarray(cols, np.intp) % self.n_cols  # the kernels check no index
         _destripe(pixels, cols, self.stripes, self.tops, out)
-        _fill(cols, self.starts, self.neighbors, out)
+        fill_dead(cols, self.starts, self.neighbors, out)
 
     def __call__(self, block: Block, out: Array) -> None:
         cols = block.position("col")  # None for one line with the dimension `col`
@@ -80,7 +80,7 @@ class _Columns(Spatial):
 
     def __init__(self, elements: _Elements, dead: Bools) -> None:
         self.elements, self.dead, self.n_outputs = elements, dead, elements.n_outputs
-        cols, left, right = _live_neighbors(dead[None], ~dead[None])[1].T
+        cols, left, right = live_neighbors(dead[None], ~dead[None])[1].T
         self.offsets, self.shares = np.zeros((2, len(dead)), np.intp), np.zeros((len(dead), 1))
         self.offsets[:, cols] = left - cols, right - cols
         self.shares[cols, 0] = (cols - left) / np.maximum(right - left, 1)

@@ -9,7 +9,10 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import skhyper as sh
@@ -179,3 +182,27 @@ def test_concatenated_images_keep_every_flag_and_need_the_same_wavelengths(dim):
     shifted = part.assign_coords(wavelength=part.wavelength + 5)
     with pytest.raises(ValueError, match="BandResampler"):
         sh.SNV().fit(xr.concat([part, shifted], dim, **options))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        SVC(),
+        make_pipeline(StandardScaler(), SVC()),
+        make_pipeline(StandardScaler(), sh.CLDA()),
+        make_pipeline(sh.Absorbance(), PCA(3), KNeighborsClassifier()),
+        RandomForestClassifier(5, random_state=0),
+    ],
+)
+def test_a_stock_model_needs_no_step_for_bad_bands_without_values(model):
+    labels = np.indices((8, 12))[1] // 4 + 1
+    rng = np.random.default_rng(0)
+    values = rng.uniform(0.2, 0.8, (4, 10))[labels] + rng.normal(0, 0.01, (8, 12, 10))
+    values[..., 3], values[::2, :, 6] = np.nan, np.nan
+    cube = sh.as_spectra(values).assign_coords(good_band=("band", ~np.isin(range(10), [3, 6])))
+    X, y = sh.labeled_pixels(cube, labels)
+    model.fit(X, y)
+    assert np.array_equal(sh.predict_map(model, cube), labels)
+    expected = getattr(model, "predict_proba", None) or model.decision_function
+    found = sh.predict_map(model, cube, method=expected.__name__).values.reshape(-1, 3)
+    assert np.allclose(found, expected(X), atol=1e-6)

@@ -165,3 +165,9 @@ def test_batches_and_scores_go_by_the_names_of_the_classes():
     ):
         with pytest.raises(ValueError, match="numbered otherwise"):
             call()
+
+
+def test_a_regressor_leaves_out_the_zero_that_a_legend_calls_unclassified():
+    direct = sh.PLS(2).fit(CUBE, labeled(class_names=NAMES))
+    through_table = sh.PLS(2).fit(*sh.labeled_pixels(CUBE, labeled(class_names=NAMES)))
+    assert np.allclose(direct.coef_, through_table.coef_)

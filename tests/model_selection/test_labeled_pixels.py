@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -148,3 +150,17 @@ def test_max_pixels_keeps_rare_classes_whole_and_regions_as_they_are():
     assert len(np.unique(X.region)) == 6
     assert np.array_equal(X, np.array(images)[X.image, X.row, X.col])
     assert np.array_equal(y, labels[X.row, X.col])
+
+
+def test_a_sample_of_many_labels_keeps_their_regions_in_little_memory():
+    labels = (np.add.outer(np.arange(500) // 9, np.arange(600) // 7) % 4).astype("u1") + 1
+    images = [np.broadcast_to(np.float32(1), (*one.shape, 2)) for one in (labels, labels[:40])]
+    whole, _ = sh.labeled_pixels(images, [labels, labels[:40]])
+    tracemalloc.start()
+    X, y = sh.labeled_pixels(images, [labels, labels[:40]], max_pixels=400)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 64 * len(whole)
+    assert np.bincount(y).tolist() == [0, 100, 100, 100, 100]
+    assert_array_equal(y, labels[X.row, X.col])
+    assert_array_equal(X.region, whole.region.values[X.image * labels.size + X.row * 600 + X.col])

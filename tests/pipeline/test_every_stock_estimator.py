@@ -9,6 +9,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.ensemble import BaggingClassifier, VotingRegressor
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
@@ -39,6 +40,7 @@ OWN = {
     "CategoricalNB": {"min_categories": 9},
     "OneHotEncoder": {"handle_unknown": "ignore"},
     "OrdinalEncoder": {"handle_unknown": "use_encoded_value", "unknown_value": -1},
+    "IterativeImputer": {"estimator": Ridge(), "max_iter": 1},
     "MissingIndicator": {"features": "all"},
     "FeatureUnion": {"transformer_list": [("a", StandardScaler())]},
     "ColumnTransformer": {"transformers": [("a", StandardScaler(), [0, 3])]},

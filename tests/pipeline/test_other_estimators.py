@@ -21,6 +21,7 @@ from sklearn.ensemble import (
 )
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsTransformer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -204,3 +205,11 @@ def test_an_image_with_no_valid_pixel_gives_an_empty_map():
     model = KNeighborsClassifier().fit(X, Y)
     assert not sh.predict_map(model, IMAGE * np.nan).any()
     assert sh.predict_map(model, IMAGE * np.nan, method="predict_proba").shape == (20, 24, 3)
+
+
+def test_a_wrapped_forest_leaves_out_pixels_with_gaps():
+    table = X.copy()
+    table[::3, 3] = np.nan
+    model = GridSearchCV(BaggingClassifier(RandomForestClassifier(3), 2), {}, cv=2).fit(X, Y)
+    expected = np.where(np.arange(len(X)) % 3, model.predict(X), 0)
+    assert_array_equal(sh.predict_map(model, table), expected)
