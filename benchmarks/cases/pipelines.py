@@ -96,7 +96,7 @@ def maps():
         ("boosting", ensemble.GradientBoostingClassifier(max_features=3), features, 2.5),
         ("histogram boosting", ensemble.HistGradientBoostingClassifier(max_iter=30), features, 2.5),
     ]:
-        X, y = sh.labeled_pixels(source, labels.values, max_pixels=5000, random_state=0)
+        X, y = sh.labeled_pixels(source, labels.values, max_pixels=5000)
         model.fit(X.values, y)
         for tiles in (1,) if name == "SVM" else (1, 3):
             image = np.tile(source.astype(np.float32), (tiles, tiles, 1))
