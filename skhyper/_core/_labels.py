@@ -49,6 +49,24 @@ def _present(flat: Array, absent: list[Any]) -> Bools:
     return np.asarray(known)
 
 
+def _are_small(values: Array) -> bool:
+    """Tell whether labels can index a short table, which is far quicker than sorting them."""
+    whole = values.dtype.kind in "iu" and np.can_cast(values.dtype, np.intp) and len(values) > 0
+    return bool(whole and values.min() >= 0 and values.max() < 2**12)
+
+
+def _distinct(values: Array) -> Array:
+    if _are_small(values):
+        return np.flatnonzero(np.bincount(values)).astype(values.dtype)
+    return np.unique(values)
+
+
+def _index_in(classes: Array, values: Array) -> Ints:
+    if _are_small(classes):
+        return np.searchsorted(classes, np.arange(int(classes[-1]) + 1)).take(values)
+    return np.searchsorted(classes, values)
+
+
 @dataclass(frozen=True, eq=False)
 class Labels:
     """A label map or a table's target, with what it declares. Make one with `of`.
@@ -202,7 +220,7 @@ class Labels:
         """The distinct labels, sorted."""
         values, known = self.values.reshape(-1), self.known.reshape(-1)
         spans = [slice(k, k + BLOCK_VALUES) for k in range(0, max(len(values), 1), BLOCK_VALUES)]
-        return np.unique(np.concatenate([np.unique(values[span][known[span]]) for span in spans]))
+        return np.unique(np.concatenate([_distinct(values[span][known[span]]) for span in spans]))
 
     @cached_property
     def codes(self) -> Ints:
@@ -212,7 +230,7 @@ class Labels:
         for start in range(0, len(values), BLOCK_VALUES):
             span = slice(start, start + BLOCK_VALUES)
             own = slice(None) if known[span].all() else known[span]
-            codes[span][own] = np.searchsorted(self.classes, values[span][own])
+            codes[span][own] = _index_in(self.classes, values[span][own])
         return codes.reshape(self.values.shape)
 
     @staticmethod

@@ -9,29 +9,62 @@ from skimage.measure import label
 from skhyper._core import Cube, Ints, Labels, check_number, containers, kernel, run_parallel
 
 _LINES_AT_ONCE = 128
+_COLUMNS_AT_ONCE = 512
+
+
+@kernel
+def _vote(lines: Ints, code: int, first: int, end: int, counts: Ints, offset: int) -> None:
+    """Count a code in the columns `first` to `end` of some lines, into `counts` from `offset`."""
+    for index in range(len(counts)):
+        counts[index] = 0
+    for line in range(len(lines)):
+        for index in range(end - first):
+            counts[np.uintp(offset + index)] += lines[line, np.uintp(first + index)] == code
+
+
+@kernel
+def _keep_better(own: Ints, code: int, counts: Ints, size: int, work: Ints, out: Ints) -> None:
+    """Give `code` to the pixels whose window holds more of it than of any code so far."""
+    for index in range(len(out)):
+        work[0, index] = own[index] == code  # half a vote, so that a tie keeps a pixel's own
+    for shift in range(size):
+        for index in range(len(out)):
+            work[0, index] += np.int32(2 * counts[np.uintp(index + shift)])
+    for index in range(len(out)):
+        score, best, before = work[0, index], work[1, index], out[index]
+        out[index] = code if (score > best) & (own[index] >= 0) else before
+        work[1, index] = max(score, best)
 
 
 @kernel
 def _majority(codes: Ints, n_classes: int, reach: int, top: int, bottom: int, out: Ints) -> None:
-    """Give each pixel the commonest code around it; a tie keeps its own, and -1 has no part."""
-    n_rows, n_cols = codes.shape
+    """Give each pixel the commonest code around it; a tie keeps its own, and -1 has no part.
+
+    A piece of a line is counted once for each class near it, in loops that vectorize.
+    """
+    n_cols = codes.shape[1]
+    counts = np.empty(_COLUMNS_AT_ONCE + 2 * reach, np.int32)
+    work = np.empty((2, _COLUMNS_AT_ONCE), np.int32)  # the votes for this code, and for the best
+    near = np.zeros(n_classes + 1, np.bool_)  # the last is that of code -1
+    found = np.empty(n_classes + 1, np.int32)
     for row in range(top, bottom):
-        lines = range(max(row - reach, 0), min(row + reach + 1, n_rows))
-        votes = np.zeros(n_classes + 1, np.int32)  # the last takes those of code -1
-        for col in range(-reach, n_cols):
-            for line in lines:  # the window moves on by one column
-                if col + reach < n_cols:
-                    votes[codes[line, col + reach]] += 1
-                if col - reach > 0:
-                    votes[codes[line, col - reach - 1]] -= 1
-            if col < 0:
-                continue
-            best = codes[row, col]
-            if best >= 0 and 2 * votes[best] < len(lines) * (2 * reach + 1):
-                for line in lines:
-                    for other in codes[line, max(col - reach, 0) : col + reach + 1]:
-                        best = other if other >= 0 and votes[other] > votes[best] else best
-            out[row, col] = best
+        lines = codes[max(row - reach, 0) : row + reach + 1]
+        for left in range(0, n_cols, _COLUMNS_AT_ONCE):
+            right = min(left + _COLUMNS_AT_ONCE, n_cols)
+            first, end, n_found = max(left - reach, 0), min(right + reach, n_cols), 0
+            for line in range(len(lines)):
+                for col in range(first, end):
+                    code = lines[line, np.uintp(col)]
+                    if not near[code]:
+                        near[code], found[n_found] = True, code
+                        n_found += 1
+            own, result = codes[row, left:right], out[row, left:right]
+            work[1], result[:] = 0, -1
+            for code in np.sort(found[:n_found]):
+                near[code] = False
+                if code >= 0:
+                    _vote(lines, code, first, end, counts, first - left + reach)
+                    _keep_better(own, code, counts, 2 * reach + 1, work, result)
 
 
 def majority(codes: Ints, n_classes: int, size: int) -> Ints:
@@ -125,7 +158,8 @@ def clean_map(
         frame[:] = majority(np.ascontiguousarray(frame), len(classes), size) if size > 1 else frame
         frame[:] = without_small_regions(frame, len(classes), min_area) if min_area else frame
     out = labels.copy() if np.ma.isMaskedArray(labels) else given.values.copy()
-    out[codes >= 0] = classes[codes[codes >= 0]]
+    if len(classes):
+        np.copyto(np.ma.getdata(out), classes.astype(out.dtype).take(codes), where=codes >= 0)
     if not known.all():  # a region with no neighbor takes the value that stands for no class here
         out[known & (codes < 0)] = out[~known][:1]
     return labels.copy(data=out) if containers.is_dataarray(labels) else out

@@ -12,7 +12,7 @@ from skhyper import clean_map
 
 @given(st.integers(0, 99), st.sampled_from([3, 5, 21]))
 def test_each_pixel_takes_a_commonest_class_and_keeps_its_own_in_a_tie(seed, size):
-    labels = np.random.default_rng(seed).integers(0, 4, (9, 14))
+    labels = np.random.default_rng(seed).integers(0, 4, (9, 14) if seed % 4 else (4, 1100))
     square = np.ones((size, size))
     votes = np.array(
         [ndimage.convolve(1.0 * (labels == k), square, mode="constant") for k in range(4)]
