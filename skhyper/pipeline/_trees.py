@@ -50,6 +50,11 @@ def _of_sklearn(fitted: Any, scale: float = 1.0, column: int = 0) -> Tree:
     return Tree(nodes.children_left, nodes.children_right, *splits, values, column)
 
 
+def is_plain_trees(model: Any) -> bool:
+    """Tell whether a model is of a known type that holds trees and no other estimator."""
+    return type(model) in _FORESTS or (type(model) in _BOOSTED and model.init is None)
+
+
 def trees_of(model: Any) -> Iterator[Tree]:
     """Yield the trees of one of the known types; another estimator has none."""
     fitted = getattr(model, "estimators_", ())  # a forest also holds its unfitted pattern

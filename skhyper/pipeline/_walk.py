@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skhyper._core import SpectralEstimator
 
-from ._trees import learned_missing, trees_of
+from ._trees import is_plain_trees, learned_missing, trees_of
 
 METHODS = ("predict", "predict_proba", "decision_function", "score_samples", "transform")
 
@@ -98,6 +98,8 @@ def _estimators_in(value: Any) -> Iterator[Any]:
 
 def parts_of(step: Any) -> list[Any]:
     """Return the estimators directly within a step: its parameters, and their fitted clones."""
+    if is_plain_trees(step):  # asking each of a thousand trees takes longer than a small map
+        return []
     state = getattr(step, "__dict__", {})
     names = (name for name in state if name[0] != "_" and name not in _NO_PARTS)
     return [part for name in names for part in _estimators_in(state[name]) if part is not step]
