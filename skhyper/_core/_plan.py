@@ -32,10 +32,14 @@ _SAMPLE_SIZE = 16
 def _inspected(spectra: Spectra, stage: Stage, out: Array, first: int, loop: Loop) -> Counter[str]:
     """Run a loop, and warn where one band that is missing everywhere has cost every pixel."""
     repairs = loop(spectra, stage, out, first)
-    starts_missing = out[0] == stage.missing if out.dtype.kind != "f" else np.isnan(out.flat[0])
-    if np.all(starts_missing) and spectra.n_held > 1 and not stage.bandwise:
-        missing = np.isnan(out) if out.dtype.kind == "f" else out == stage.missing
-        if missing.all() and (message := spectra.using(spectra.bands.good).dead_bands()):
+
+    def all_missing(rows: Array) -> bool:
+        return bool((np.isnan(rows) if out.dtype.kind == "f" else rows == stage.missing).all())
+
+    # Many images start with a missing border, so a few rows from all over are asked first.
+    suspect = not stage.bandwise and spectra.n_held > 1 and all_missing(out[:1])
+    if suspect and all_missing(out[:: len(out) // 256 | 1]) and all_missing(out):
+        if message := spectra.using(spectra.bands.good).dead_bands():
             warn(message)
     return repairs
 

@@ -19,7 +19,7 @@ from ._place import Place
 from ._threads import run_parallel
 from ._types import Array, Bools, Cube, Floats, Ints
 from ._values import Packing, border_bands, working_dtype
-from .containers import as_row, attrs_of, check_frame, is_dask, pack, pixel_coord, unpack
+from .containers import as_row, attrs_of, check_frame, column_of, is_dask, pack, pixel_coord, unpack
 
 BLOCK_VALUES = 2**19  # two megabytes of float32, which stay in cache from one stage to the next
 LAZY_BLOCK_VALUES = 2**20  # each read of a lazy array has xarray's overhead
@@ -337,8 +337,10 @@ class Spectra:
     def coord(self, name: str) -> Array | None:
         """Return a coordinate such as ``object``, flat with one value a pixel, or None."""
         if name not in self._coords:
-            coord = pixel_coord(self.source, name)
-            self._coords[name] = None if coord is None else self.align(coord, name)
+            flat = column_of(self.source, name) if len(self.shape) == 1 else None
+            if flat is None and (coord := pixel_coord(self.source, name)) is not None:
+                flat = self.align(coord, name)
+            self._coords[name] = flat
         return self._coords[name]
 
     def position(self, name: str, pixels: Ints) -> Array | None:

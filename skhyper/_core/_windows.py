@@ -201,6 +201,9 @@ def fill_strips(spectra: Spectra, chain: Any, out: Array, first: int) -> Counter
 
 def around(spectra: Spectra, chain: Chain, pixels: Ints) -> Iterator[tuple[Ints, range]]:
     """Yield which of some pixels lie in each strip, and the strip's lines with their halo."""
+    if not (chain.is_spatial or spectra.is_dask):  # nothing is held for the lines, so one will do
+        yield np.arange(len(pixels)), range(spectra.n_pixels // spectra.shape[-1])
+        return
     order = np.argsort(pixels, kind="stable")
     lines = pixels[order] // spectra.shape[-1]
     for core, wide in strips(spectra, chain, lines[np.diff(lines, prepend=-1) > 0]):

@@ -153,6 +153,13 @@ def pixel_coord(X: Cube, name: str) -> Any:
     return coord
 
 
+def column_of(table: Cube, name: str) -> Array | None:
+    """Return a plain coordinate along the rows of a DataArray table, without building another."""
+    coord = table.coords.variables.get(name) if is_dataarray(table) else None
+    plain = coord is not None and not coord.attrs and coord.dims == ordered_dims(table)[:1]
+    return coord.values if plain else None  # type: ignore[union-attr]
+
+
 def label_frame(frame: Any, table: "xr.DataArray") -> Any:
     """Give a DataFrame of a table's values its pixel coordinates, as the index, and its units."""
     pandas = sys.modules["pandas"]

@@ -73,7 +73,9 @@ def checked_folds(pairs: Iterable[Any], n_rows: int) -> list[tuple[Ints, Ints]]:
                 f"cv names rows that X does not have ({error}); make the folds from this very X, "
                 "or give a splitter."
             ) from None
-        if np.isin(test, train).any():
+        tested = np.zeros(n_rows, bool)
+        tested[test] = True
+        if tested[train].any():
             raise ValueError(
                 "A fold of cv both trains and tests on some rows, so they are not held out; give "
                 "folds whose two parts have no row in common."
