@@ -202,7 +202,7 @@ def pixel_cases():
         target, speedup = X[20, 20], 3 if large else 2
         statistics = spectral.calc_stats(X)
         rx, ace = sh.RXDetector().fit(X), sh.ACEDetector(target).fit(X)
-        sam = sh.SpectralAngleClassifier().fit(X, labels)
+        sam = sh.SpectralAngleClassifier().fit(X, labels + 1)
         for title, ours, peer in [
             ("RXDetector fit + score", lambda: rx.fit(X).score_samples(X), lambda: spectral.rx(X)),
             ("RXDetector score", lambda: rx.score_samples(X), lambda: spectral.rx(X, statistics)),

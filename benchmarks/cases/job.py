@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from skimage.filters.rank import majority
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, ParameterGrid, cross_val_predict
+from sklearn.model_selection import GridSearchCV, ParameterGrid, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
@@ -41,21 +41,36 @@ def spatial_search(cube, labels, classifier, grid, name):
 
 
 def whole_job(cube, labels):
+    widths = [1, 4]
+
     def ours():
         X, y = sh.labeled_pixels(cube, labels)
-        model = sh.SpectralSpatialClassifier()
-        return sh.evaluate(model, X, y), sh.predict_map(model.fit(X, y), cube)
+        model = make_pipeline(sh.NAPCA(20), sh.EdgePreservingFilter(), SVC())
+        grid = {"edgepreservingfilter__sigma_range": widths}
+        search = GridSearchCV(model, grid, cv=sh.SpatialBlockKFold(2))
+        return sh.evaluate(search, X, y), sh.predict_map(search.fit(X, y), cube)
 
     X, y = sh.labeled_pixels(cube, labels)
-    folds = list(sh.SpatialBlockKFold().split(X, y))
+    outer = list(sh.SpatialBlockKFold().split(X, y))
+    parts = [*(train for train, _ in outer), np.arange(len(y))]
+    inner = [list(sh.SpatialBlockKFold(2).split(X[rows], y[rows])) for rows in parts]
 
     def by_hand():
-        image = guided_filter(napca(cube.values).reshape(*labels.shape, -1))
-        rows = image[labels.values > 0]
-        held_out = cross_val_predict(SVC(C=10), rows, y, cv=folds, n_jobs=-1)
-        return held_out, SVC(C=10).fit(rows, y).predict(table(image))
+        scores = napca(cube.values).reshape(*labels.shape, -1)
+        images = [guided_filter(scores, eps=width**2) for width in widths]
+        tables = [image[labels.values > 0] for image in images]
 
-    peers = {"NumPy's MNF, a guided filter and SVC": by_hand}
+        def search(rows, folds):
+            found = [cross_val_score(SVC(), one[rows], y[rows], cv=folds) for one in tables]
+            best = np.mean(found, axis=1).argmax()
+            return best, SVC().fit(tables[best][rows], y[rows])
+
+        *tried, (best, model) = map(search, parts, inner)
+        for (which, fitted), (_, test) in zip(tried, outer, strict=True):
+            fitted.predict(tables[which][test])
+        return model.predict(table(images[best]))
+
+    peers = {"NumPy's MNF, a guided filter and SVC, given folds": by_hand}
     return Case("evaluate, fit and map, as in the README", "Indian Pines", ours, peers)
 
 
@@ -65,8 +80,8 @@ def parts(cube, labels):
     yield Case(
         "evaluate CLDA",
         "Indian Pines",
-        lambda: sh.evaluate(sh.CLDA(), X, y),
-        {"cross_val_predict, given folds": lambda: cross_val_predict(sh.CLDA(), X, y, cv=folds)},
+        lambda: sh.evaluate(sh.CLDA(), X, y, cv=folds),
+        {"cross_val_predict": lambda: cross_val_predict(sh.CLDA(), X, y, cv=folds)},
     )
     for tiles in (1, 10):
         noisy = np.tile(np.asarray(sh.CLDA().fit(X, y).predict(cube.values)), (tiles, tiles))
