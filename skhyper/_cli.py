@@ -168,6 +168,12 @@ def train(
         with run.on(scan, fatal=True):
             cubes.append(sh.open_cube(scan, variable=variable))
     with run.on(fatal=True):
+        if scans[-1].suffix == Path(labels[-1]).suffix and not files.is_pattern(labels[-1]):
+            if cubes[-1].sizes.get("band") != cubes[0].sizes.get("band"):
+                raise ValueError(
+                    f"{scans[-1]} has other bands than {scans[0]}. If it holds labels, put the "
+                    "pattern after --labels in quotes."
+                )
         sources = list(files.paired(scans, labels))
         files.Guard([*scans, *sources], overwrite).claim([out])
         if out.is_dir():

@@ -180,7 +180,7 @@ def is_other_table(path: Path) -> bool:
 
 
 def paired(cubes: list[Path], arguments: Iterable[str]) -> Iterator[Path]:
-    """Yield the label file of each cube: one for all, the one named after it, or the next."""
+    """Yield the label file of each cube: one for all, the one named like it, or the next."""
     labels, stems = scans_in(arguments), [stem_of(cube) for cube in cubes]
 
     def cube_of(label: Path) -> str | None:
@@ -188,12 +188,18 @@ def paired(cubes: list[Path], arguments: Iterable[str]) -> Iterator[Path]:
         return max(starts, key=len, default=None)
 
     named = [[label for label in labels if cube_of(label) == stem] for stem in stems]
+    ours, theirs = (
+        [tuple(map(int, re.findall(r"\d+", stem_of(path)))) for path in paths]
+        for paths in (cubes, labels)
+    )
     if len(labels) == 1 and (len(cubes) == 1 or not any(named)):
         yield from labels * len(cubes)
     elif len(set(stems)) == len(stems) and all(len(found) == 1 for found in named):
         yield from (found[0] for found in named)
     elif len(labels) == len(cubes) and not any(map(is_pattern, arguments)):
         yield from labels
+    elif len(set(ours)) == len(ours) and sorted(ours) == sorted(theirs):  # scan_01 and mask_01
+        yield from (labels[theirs.index(numbers)] for numbers in ours)
     else:
         raise ValueError(
             f"It is unclear which of the {len(labels)} label files belongs to which of the "

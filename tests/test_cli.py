@@ -194,6 +194,18 @@ def test_train_pairs_labels_by_name_and_prints_the_report(options):
     assert "unclear which" in run(unclear, 1).stderr
 
 
+def test_labels_go_to_the_cubes_that_they_are_numbered_like():
+    for number, seed in (("10", 1), ("2", 2)):
+        cube, labels = scene(seed)
+        sh.write_envi(f"day{number}_scan.hdr", cube)
+        sh.write_envi(f"mask{number}.hdr", labels)
+    said = run("train day*.hdr --labels mask*.hdr --out new.skh --model linear").stderr
+    assert "day2_scan.hdr is labeled by mask2.hdr" in said
+    assert "day10_scan.hdr is labeled by mask10.hdr" in said
+    expanded = "train day*.hdr --labels mask10.hdr mask2.hdr --out other.skh"
+    assert "in quotes" in run(expanded, 1).stderr
+
+
 def test_train_on_measurements():
     labels = scene()[1]
     sh.write_envi("fat.hdr", labels.where(labels > 0).drop_attrs() * 1.5)
