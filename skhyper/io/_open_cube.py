@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from skhyper._core import check_choice
 
@@ -40,6 +41,7 @@ def open_cube(
     variable: str | None = None,
     chunks: Chunks = None,
     units: str | None = None,
+    wavelengths: ArrayLike | None = None,
 ) -> xr.DataArray:
     """Open an image, a label map or a spectral library, without reading its pixels.
 
@@ -56,6 +58,9 @@ def open_cube(
         for each dimension.
     units : {"nm", "um", "1/cm"}, optional
         The unit of the file's wavelengths, in place of the one that it states.
+    wavelengths : array-like of shape (n_bands,), optional
+        The band centers of a netCDF, HDF5, MATLAB or ``.npy`` array whose file names none. They
+        also tell which axis holds the bands, and that an array with two axes is a table.
 
     Returns
     -------
@@ -93,14 +98,17 @@ def open_cube(
     is_archive = (path / "zarr.json").is_file() or (path.is_dir() and path.suffix == ".zarr")
     if path.is_dir() and units is not None:
         raise ValueError(f"units= does not apply to the folder {path}.")
-    if path.is_dir() and not is_archive:
+    if path.is_dir() and not is_archive and wavelengths is None:
         return _open_capture(path, variable, chunks)
-    if not (is_archive or is_envi(path) or path.suffix.lower() in _TEXT):
+    if not (path.is_dir() or is_envi(path) or path.suffix.lower() in _TEXT):
         if not path.exists():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
         if lister := lister_of(path):
-            return open_variable(path, lister, variable, units, chunks)
-        return open_gdal(path, variable, units, chunks)
+            return open_variable(path, lister, variable, units, chunks, wavelengths)
+        if wavelengths is None:
+            return open_gdal(path, variable, units, chunks)
+    if wavelengths is not None:
+        raise ValueError(f"wavelengths= does not apply to {path}; give them to as_spectra.")
     if variable is not None:
         raise ValueError(f"{path} holds one array; leave out variable={variable!r}.")
     if is_archive:

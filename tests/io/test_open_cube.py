@@ -79,3 +79,29 @@ def test_enmap_tiles_go_from_files_to_a_map_with_no_step_for_bad_bands(data_dir,
     assert (found.values == truth)[truth > 0].mean() > 0.5
     with pytest.raises(ValueError, match="different grids"):
         sh.labeled_pixels(cubes[1], found)
+
+
+@pytest.mark.parametrize("by_column", [False, True])
+def test_given_wavelengths_tell_the_bands_of_a_bare_array(tmp_path, by_column):
+    table, centers = np.random.default_rng(0).random((7, 3)), [850, 852, 854]
+    np.save(tmp_path / "a.npy", table.T if by_column else table)
+    opened = sh.open_cube(tmp_path / "a.npy", wavelengths=centers)
+    assert opened.dims == ("pixel", "band")
+    assert opened.wavelength.values.tolist() == centers
+    np.testing.assert_array_equal(opened, table)
+    with pytest.raises(ValueError, match="2 wavelengths fit no axis"):
+        sh.open_cube(tmp_path / "a.npy", wavelengths=centers[:2])
+    sh.write_envi(tmp_path / "a.hdr", table[None])
+    with pytest.raises(ValueError, match="as_spectra"):
+        sh.open_cube(tmp_path / "a.hdr", wavelengths=centers)
+
+
+def test_a_column_of_lab_values_is_a_target_for_its_table(tmp_path):
+    from scipy.io import savemat
+
+    table = np.random.default_rng(0).random((30, 4))
+    savemat(tmp_path / "a.mat", {"X": table, "protein": table[:, :1]})
+    X = sh.open_cube(tmp_path / "a.mat", variable="X", wavelengths=[850, 852, 854, 856])
+    y = sh.open_cube(tmp_path / "a.mat", variable="protein")
+    np.testing.assert_array_equal(y, table[:, 0])
+    np.testing.assert_allclose(sh.PLS(4).fit(X, y).predict(X), table[:, 0], atol=1e-9)

@@ -106,6 +106,19 @@ def _along(others: Variables, dim: str | None, length: int) -> dict[str, Any]:
     }
 
 
+def _at(bands: dict[int, Bands], wavelengths: Array) -> dict[int, Bands]:
+    """Give the user's wavelengths to the axes that they fit, where the file names none."""
+    if any("wavelength" in one.coords for one in bands.values()):
+        raise ValueError("it has wavelengths of its own; leave out wavelengths=.")
+    lengths = tuple(one.n for one in bands.values())
+    if len(wavelengths) not in lengths:
+        raise ValueError(f"{len(wavelengths)} wavelengths fit no axis of the shape {lengths}.")
+    return {
+        k: one.with_wavelengths(wavelengths) if one.n == len(wavelengths) else one
+        for k, one in bands.items()
+    }
+
+
 def _order(cube: Variable, dims: list[Any], bands: dict[int, Bands]) -> list[int | None]:
     """Return the axes of the rows, columns and bands; None for one that a map or table lacks."""
     axes = list(bands)
@@ -179,7 +192,12 @@ def _spectral(bands: Bands, group: dict[str, Any], units: str | None) -> dict[st
 
 
 def open_variable(
-    path: Path, lister: Lister, variable: str | None, units: str | None, chunks: Chunks
+    path: Path,
+    lister: Lister,
+    variable: str | None,
+    units: str | None,
+    chunks: Chunks,
+    wavelengths: Any = None,
 ) -> xr.DataArray:
     """Return the cube of a file, or its `variable`; two axes give a map, or with bands a table."""
     with naming(path):
@@ -201,6 +219,8 @@ def open_variable(
             )
             for k in axes
         }
+        if wavelengths is not None:
+            bands = _at(bands, np.ravel(wavelengths).astype(np.float64))
         rows, cols, band = order = _order(cube, dims, bands)
         values, coords, place = cube.lazy(order), {}, None
         hidden = ("coordinates", "grid_mapping", "valid_range", "valid_min", "valid_max")
@@ -217,4 +237,8 @@ def open_variable(
         if "glt_x" in others and cols is not None and not place:  # lets orthorectify place a crop
             coords["line"] = "row", np.arange(values.sizes[0])
             coords["sample"] = "col", np.arange(values.sizes[1])
-        return as_cube(values, coords, attrs, place, chunks)
+        opened = as_cube(values, coords, attrs, place, chunks)
+        if band is None and place is None and _n_long(cube) == 1:  # such as a lab's values
+            vector = opened.squeeze(drop=True)
+            return vector.rename({vector.dims[0]: "pixel"})
+        return opened
