@@ -75,11 +75,12 @@ def _works_alone() -> bool:
     main, *others = sorted(threading.enumerate(), key=lambda t: t is not threading.main_thread())
     if threading.current_thread() is not main:
         return False
-    frames = sys._current_frames()
+    # Only the names are kept. This very frame would form a cycle, and hold its callers' arrays.
+    doing = {ident: frame.f_code.co_name for ident, frame in sys._current_frames().items()}
     return all(
         thread.daemon
         or thread.name.startswith(("skhyper", "ExecutorManagerThread"))
-        or (thread.ident in frames and frames[thread.ident].f_code.co_name == "_worker")
+        or doing.get(thread.ident or 0) == "_worker"
         for thread in others
     )
 

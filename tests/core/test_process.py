@@ -1,11 +1,13 @@
 """The process belongs to the user."""
 
+import gc
 import os
 import shutil
 import subprocess
 import sys
 import threading
 import warnings
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -136,3 +138,18 @@ def test_scratch_memory_is_reused_only_once_it_is_let_go():
     assert not np.shares_memory(view, _memory.scratch(shape, dtype))
     del view
     assert _memory.scratch(shape, dtype).ctypes.data == address
+
+
+def test_a_loop_leaves_no_cycle_that_holds_its_input():
+    image = np.random.default_rng(0).random((200, 200, 50))
+    sh.SNV().fit_transform(image)  # compiling makes cycles of its own
+    image = image.copy()
+    watch = weakref.ref(image)
+    gc.disable()
+    try:
+        with threadpool_limits(1):  # a worker would let go a moment after the call
+            sh.SNV().fit_transform(image)
+        del image
+        assert watch() is None
+    finally:
+        gc.enable()

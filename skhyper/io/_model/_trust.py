@@ -38,7 +38,7 @@ _EXACT = {
     "datetime": "date datetime timedelta timezone",
     "numpy": "average dtype gradient max mean median min nan_to_num nanmean nanmedian std sum var",
     "numpy.linalg": "pinv",
-    "scipy.interpolate._bsplines": "BSpline",
+    "scipy.interpolate._bsplines": "BSpline _BSpline",
     "scipy._lib.array_api_compat.numpy._aliases": "asarray",
     "sklearn._loss.link": "Interval",
     "sklearn.calibration": "_CalibratedClassifier",

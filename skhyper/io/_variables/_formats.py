@@ -194,15 +194,13 @@ def of_classic_netcdf(path: Path) -> tuple[Variables, dict[str, Any]]:
     """Return the variables of a netCDF-3 file, and its attributes."""
     import xarray as xr
 
-    try:
-        with xr.open_dataset(path, engine="scipy", decode_cf=False) as file:
-            found = {
-                str(name): (one.shape, one.dtype, tuple(map(str, one.dims)), _attrs(one.attrs))
-                for name, one in file.variables.items()
-            }
-            groups = {"": _attrs(file.attrs)}
-    except (ValueError, TypeError, IndexError) as error:
-        raise ValueError(f"it is truncated or damaged ({error}).") from None
+    # The first refuses a damaged file, which xarray would leave open.
+    with _classic(path), xr.open_dataset(path, engine="scipy", decode_cf=False) as file:
+        found = {
+            str(name): (one.shape, one.dtype, tuple(map(str, one.dims)), _attrs(one.attrs))
+            for name, one in file.variables.items()
+        }
+        groups = {"": _attrs(file.attrs)}
     variables = {}
     for name, (shape, dtype, dims, attrs) in found.items():
         dtype = _by_convention(dtype, attrs, _NETCDF_FILL)
