@@ -62,9 +62,10 @@ BINARY = ("FixedThresholdClassifier", "TunedThresholdClassifierCV")
 def build(kind):
     names = kind._get_param_names()
     params = {name: value for name, value in QUICK.items() if name in names}
-    if "estimator" in names and "estimators" not in names and "Bagging" not in kind.__name__:
+    inner = "estimator" if "estimator" in names else "base_estimator"  # the chains of version 1.6
+    if inner in names and "estimators" not in names and "Bagging" not in kind.__name__:
         if "AdaBoost" not in kind.__name__:
-            params["estimator"] = Ridge() if "Regress" in kind.__name__ else LogisticRegression()
+            params[inner] = Ridge() if "Regress" in kind.__name__ else LogisticRegression()
     return kind(**params | OWN.get(kind.__name__, {}))
 
 

@@ -240,7 +240,7 @@ def test_bad_input():
     X, y = table()
     sampler = RandomReflectanceSampler()
     with pytest.raises(ValueError, match=r"Object 1 has more than one label: \['elm', 'oak'\]"):
-        sampler.fit_resample(X.drop_vars("image"), y, groups=np.clip(X.object, 0, 1))
+        sampler.fit_resample(X.drop_vars("image"), y, groups=X.object.clip(0, 1))
     for groups in (X.object.where(X.object > 0), pd.Series([None, *y[1:]], dtype="string")):
         with pytest.raises(ValueError, match="no object id"):
             sampler.fit_resample(X, y, groups=groups)

@@ -127,7 +127,8 @@ def write_geotiff(path: str | os.PathLike[str], X: Cube, *, kind: str = "auto") 
         "alpha": "unspecified",  # or the fourth of four 8-bit bands would hide pixels
     }
     if not content.classes:
-        profile["predictor"] = 3 if content.dtype.kind == "f" else 2
+        whole = 2 if content.dtype.itemsize < 8 else 1  # libtiff up to 4.3 has none for 64 bits
+        profile["predictor"] = 3 if content.dtype.kind == "f" else whole
     if place:
         profile |= {"transform": rasterio.Affine(*place.transform), "crs": place.crs}
     # GDAL and open_cube would apply what these say of the earlier file to the new one.
