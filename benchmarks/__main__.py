@@ -1,14 +1,14 @@
 """Time skhyper beside its peers: ``python -m benchmarks [topic ...] [-k text] [--large]``."""
 
 import argparse
-import importlib
 import os
-import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 os.environ.pop("OPENBLAS_CORETYPE", None)  # before NumPy loads, so that BLAS takes its best kernels
 
-from benchmarks.harness import describe, measure
+from benchmarks.harness import describe, measure_topic
 from benchmarks.report import save, worst_first
 
 TOPICS = sorted(path.stem for path in (Path(__file__).parent / "cases").glob("*.py"))
@@ -23,12 +23,10 @@ if args.save and (args.topics or args.k):
     parser.error("--save replaces the whole table, so it takes no topics and no -k")
 
 rows = []
-warnings.simplefilter("ignore")
 for topic in args.topics or TOPICS:
-    for case in importlib.import_module(f"benchmarks.cases.{topic}").cases():
-        if args.k in f"{case.name} {case.input}" and (args.large or not case.large):
-            rows.append(measure(case))
-            print(describe(rows[-1]), flush=True)
+    # A process for each, as the inputs that earlier topics keep would starve the gigabyte peers.
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        rows += process.submit(measure_topic, topic, args.k, args.large).result()
 
 print("\nThe worst ratios:", *map(describe, worst_first(rows)[:10]), sep="\n")
 if args.save:

@@ -5,6 +5,7 @@ is measured before the generator goes on, so its callables may close over loop v
 temporary files.
 """
 
+import importlib
 import time
 import tracemalloc
 import warnings
@@ -12,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 
 SECONDS_PER_CALLABLE = 0.4
 
@@ -81,3 +83,15 @@ def describe(row):
     if "peer" in row:
         text += f"  {row['speedup']:.1f}x {row['peer']}"
     return text + ("  MISSES ITS TARGET" if misses_target(row) else "")
+
+
+def measure_topic(topic, text, large):
+    """Measure and print the cases of a module whose name and input contain `text`."""
+    rows = []
+    warnings.simplefilter("ignore")
+    for case in importlib.import_module(f"benchmarks.cases.{topic}").cases():
+        if text in f"{case.name} {case.input}" and (large or not case.large):
+            rows.append(measure(case))
+            print(describe(rows[-1]), flush=True)
+    get_reusable_executor().shutdown()  # joblib's idle workers would keep this process alive
+    return rows
