@@ -98,17 +98,17 @@ def open_cube(
     is_archive = (path / "zarr.json").is_file() or (path.is_dir() and path.suffix == ".zarr")
     if path.is_dir() and units is not None:
         raise ValueError(f"units= does not apply to the folder {path}.")
-    if path.is_dir() and not is_archive and wavelengths is None:
-        return _open_capture(path, variable, chunks)
-    if not (path.is_dir() or is_envi(path) or path.suffix.lower() in _TEXT):
-        if not path.exists():
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
-        if lister := lister_of(path):
-            return open_variable(path, lister, variable, units, chunks, wavelengths)
-        if wavelengths is None:
-            return open_gdal(path, variable, units, chunks)
+    is_other = not (path.is_dir() or is_envi(path) or path.suffix.lower() in _TEXT)
+    if is_other and not path.exists():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    if is_other and (lister := lister_of(path)):
+        return open_variable(path, lister, variable, units, chunks, wavelengths)
     if wavelengths is not None:
         raise ValueError(f"wavelengths= does not apply to {path}; give them to as_spectra.")
+    if is_other:
+        return open_gdal(path, variable, units, chunks)
+    if path.is_dir() and not is_archive:
+        return _open_capture(path, variable, chunks)
     if variable is not None:
         raise ValueError(f"{path} holds one array; leave out variable={variable!r}.")
     if is_archive:

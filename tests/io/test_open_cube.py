@@ -105,3 +105,12 @@ def test_a_column_of_lab_values_is_a_target_for_its_table(tmp_path):
     y = sh.open_cube(tmp_path / "a.mat", variable="protein")
     np.testing.assert_array_equal(y, table[:, 0])
     np.testing.assert_allclose(sh.PLS(4).fit(X, y).predict(X), table[:, 0], atol=1e-9)
+
+
+def test_given_wavelengths_keep_the_unit_that_they_declare(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((7, 3)))
+    centers = xr.DataArray([4000.0, 5000.0, 8000.0], attrs={"units": "1/cm"})
+    declared = sh.open_cube(tmp_path / "a.npy", wavelengths=centers)
+    told = sh.open_cube(tmp_path / "a.npy", wavelengths=centers.values, units="1/cm")
+    assert declared.wavelength.identical(told.wavelength)
+    assert declared.wavelength.units != "nm" or declared.wavelength.values[0] == 2500

@@ -106,7 +106,7 @@ def _along(others: Variables, dim: str | None, length: int) -> dict[str, Any]:
     }
 
 
-def _at(bands: dict[int, Bands], wavelengths: Array) -> dict[int, Bands]:
+def _at(bands: dict[int, Bands], wavelengths: Any) -> dict[int, Bands]:
     """Give the user's wavelengths to the axes that they fit, where the file names none."""
     if any("wavelength" in one.coords for one in bands.values()):
         raise ValueError("it has wavelengths of its own; leave out wavelengths=.")
@@ -220,7 +220,7 @@ def open_variable(
             for k in axes
         }
         if wavelengths is not None:
-            bands = _at(bands, np.ravel(wavelengths).astype(np.float64))
+            bands = _at(bands, wavelengths if np.ndim(wavelengths) == 1 else np.ravel(wavelengths))
         rows, cols, band = order = _order(cube, dims, bands)
         values, coords, place = cube.lazy(order), {}, None
         hidden = ("coordinates", "grid_mapping", "valid_range", "valid_min", "valid_max")
