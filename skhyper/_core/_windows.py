@@ -201,7 +201,8 @@ def fill_strips(spectra: Spectra, chain: Any, out: Array, first: int) -> Counter
 
 def around(spectra: Spectra, chain: Chain, pixels: Ints) -> Iterator[tuple[Ints, range]]:
     """Yield which of some pixels lie in each strip, and the strip's lines with their halo."""
-    if not (chain.is_spatial or spectra.is_dask):  # nothing is held for the lines, so one will do
+    few = len(pixels) * spectra.n_bands <= _STRIP_VALUES
+    if few and not (chain.is_spatial or spectra.is_dask):  # only the pixels are held, not the lines
         yield np.arange(len(pixels)), range(spectra.n_pixels // spectra.shape[-1])
         return
     order = np.argsort(pixels, kind="stable")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core import Affine, Array, Bools, Floats, Ints, Spatial, kernel, run_parallel
+from ..._core import Affine, Array, Bools, Floats, Ints, kernel, run_parallel
 
 # The first code of a pixel. Zarr reads a lost chunk as 0, so that value is never written.
 CODED, MISSING, FIRST_EXACT = 1, 2, 3
@@ -52,7 +52,7 @@ class Decoder:
 
     def decode(self, codes: Array, pixels: Array, out: Floats) -> None:
         """Fill `out` with the modeled spectra of some columns of `codes`."""
-        steps = Spatial.scratch((len(pixels), len(codes) - 1), out.dtype)
+        steps = np.empty((len(pixels), len(codes) - 1), out.dtype)
         _dequantize(codes, pixels, steps)
         self.rebuild.apply(steps, out)
         out[:, self.gap_bands] = np.where(steps[:, self.gap_scores], np.nan, out[:, self.gap_bands])
